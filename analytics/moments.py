@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.times import format_time
+from counterfoil.ledger.format.times import format_time
 
 FORMS = "Write 2026-03-14, 2026-03-14 09:30, 2026-03-14T09:30:00+01:00, 14 Mar 2026, yesterday 14:00, or 24h."
 

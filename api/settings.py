@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.kafka.settings import MECHANISMS, PROTOCOLS, KafkaSettings
+from counterfoil.ledger.replicate.kafka.settings import MECHANISMS, PROTOCOLS, KafkaSettings
 
 DEFAULT_HOME = Path(".counterfoil")
 DEFAULT_MAX_TASK_TTL_SECONDS = 24 * 3600

@@ -15,10 +15,10 @@ from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastor
 
 from benchmarks.common import Figure, interleaved, seconds
 from benchmarks.load import clean_environment
-from counterfoil.api.service import issuing
+from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.core import Service
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.entry import Draft
+from counterfoil.ledger.format.entry import Draft
 from infra.postgres import Cluster
 
 EVENTS = 100_000

@@ -21,8 +21,8 @@ from benchmarks.load import (
     wrk,
 )
 from benchmarks.opa import opa
-from counterfoil.api.backends import LocalBackend
-from counterfoil.api.service.verifying import verify_log
+from counterfoil.api.cli.backends import LocalBackend
+from counterfoil.api.service.forensics.verifying import verify_log
 from counterfoil.api.settings import Settings
 from infra.postgres import Cluster
 

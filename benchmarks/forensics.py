@@ -11,16 +11,16 @@ import psutil
 import psycopg
 
 from benchmarks.common import Figure, interleaved, seconds
-from counterfoil.analytics.archive import Archive
-from counterfoil.analytics.engine import Engine
-from counterfoil.api.backends import LocalBackend
+from counterfoil.analytics.archive.folder import Archive
+from counterfoil.analytics.engines.duck import Engine
+from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.demo.player import play
 from counterfoil.api.demo.story import CULPRIT
-from counterfoil.api.service.analysis import Download
-from counterfoil.api.service.inquiries import ReportName
+from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.forensics.operations import ReportName
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.times import add_seconds
-from counterfoil.projections.views import Json
+from counterfoil.ledger.format.times import add_seconds
+from counterfoil.projections.state.views import Json
 from infra.postgres import Cluster
 
 SIZES = (100_000, 1_000_000)

@@ -16,11 +16,13 @@ import psutil
 
 from benchmarks.common import Figure, interleaved
 from benchmarks.load import AGENTS, Calls, Server, await_first_check, counterfoil, grant, prepare, write_script, wrk
-from counterfoil.api.service import decisions, issuing, requests
+from counterfoil.api.service import requests
+from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.deciding import decisions
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.entry import Draft
+from counterfoil.ledger.format.entry import Draft
 from counterfoil.projections.events import TASK_ISSUED
 from infra.postgres import Cluster
 

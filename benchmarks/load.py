@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from counterfoil.api.backends import LocalBackend
-from counterfoil.api.service import issuing
+from counterfoil.api.cli.backends import LocalBackend
+from counterfoil.api.service.authority import issuing
 from counterfoil.api.settings import Settings
 from infra.tools import cache_folder, free_port, unpack_debian, unpacked_environment
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.common import Figure, interleaved
 from benchmarks.load import SECONDS, Server, clean_environment, prepare, serving, write_script, wrk
-from counterfoil.api.service import status
+from counterfoil.api.service.oversight import status
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.store import open_store
 from infra.broker import Broker

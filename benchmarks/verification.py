@@ -9,9 +9,9 @@ from nacl.signing import SigningKey
 from pymerkle import InmemoryTree
 
 from benchmarks.common import Figure, interleaved, seconds
-from counterfoil.api.backends import LocalBackend
+from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.demo.player import play
-from counterfoil.api.service.verifying import verify_log
+from counterfoil.api.service.forensics.verifying import verify_log
 from counterfoil.api.settings import Settings
 from infra.postgres import Cluster
 

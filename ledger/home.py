@@ -19,12 +19,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from counterfoil.ledger.checkpoint import Checkpoint
 from counterfoil.ledger.errors import Forbidden, InvalidInput, Tampered, Unavailable
 from counterfoil.ledger.fibre import off_loop
 from counterfoil.ledger.files import read_text
-from counterfoil.ledger.keys import Keyring
-from counterfoil.ledger.notes import VerifierKey
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.notes import VerifierKey
+from counterfoil.ledger.keys.folder import Keyring
 
 SYNC_SECONDS = 1.0
 _MAX_CHECKPOINT_BYTES = 4096

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck
@@ -9,6 +8,7 @@ from counterfoil.api.settings import Settings
 from infra import broker as kafka_broker
 from infra.postgres import Cluster, find_programs
 from infra.receiver import Receiver
+from tests import SHARED
 from tests.support.harness import Log, Running, Server
 from tests.support.kafka import Kafka, write_certificate
 
@@ -46,7 +46,7 @@ def own_cluster():
 
 @pytest.fixture(scope="session")
 def vectors():
-    folder = Path(__file__).parents[2] / "shared" / "vectors"
+    folder = SHARED / "vectors"
     if not folder.is_dir():
         pytest.skip("Other people's test vectors are not in this repository, and ../shared/vectors is absent.")
     return folder

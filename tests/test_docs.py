@@ -10,11 +10,11 @@ import click
 import pytest
 
 from counterfoil.api.cli import main
-from counterfoil.api.service.operations import OPERATIONS
-from counterfoil.projections.patterns import matches
-from counterfoil.projections.rules import Ruling
+from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.projections.rules.shared.patterns import matches
+from counterfoil.projections.rules.v1.checks import Ruling
+from tests import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -82,7 +82,7 @@ def test_every_command_route_setting_and_event_type_is_documented():
     source = "".join(path.read_text() for path in ROOT.glob("api/**/*.py"))
     for variable in set(re.findall(r"COUNTERFOIL_[A-Z_]+[A-Z]\b", source)):
         assert any(f"`{variable}`" in path.read_text() for path in PAGES), variable
-    for kind in re.findall(r'= "(\w+\.\w+)"', (ROOT / "projections/events.py").read_text()):
+    for kind in re.findall(r'= "(\w+\.\w+)"', (ROOT / "projections/events/__init__.py").read_text()):
         assert f"`{kind}`" in page("format")
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.api.service import bookkeeping
+from counterfoil.api.background import bookkeeping
 from counterfoil.api.settings import Settings
 from counterfoil.projections import events
-from counterfoil.projections.rules import Ruling
+from counterfoil.projections.rules.v1.checks import Ruling
 from tests.fixtures.write_fixture import PASSPHRASE, WITNESS
 from tests.support.harness import Log, cli
 

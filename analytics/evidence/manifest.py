@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from counterfoil.analytics.filters import Filter
+from counterfoil.analytics.questions.filters import Filter
 
 FORMAT = 1
 MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"

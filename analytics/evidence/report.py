@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import jinja2
 
-from counterfoil.analytics.engine import Engine
+from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.evidence.manifest import Manifest
-from counterfoil.analytics.filters import PERMISSION_ONLY
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY
 from counterfoil.ledger.text import printable
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 LISTED_ROWS = 200
 LISTED_AGENTS = 25
@@ -23,7 +23,7 @@ _COUNTS = "count(*) FILTER (decision = 'ALLOW') AS allowed, count(*) FILTER (dec
 
 def render_report(engine: Engine, manifest: Manifest) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("counterfoil.analytics"),
+        loader=jinja2.PackageLoader("counterfoil.analytics.evidence"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
@@ -37,7 +37,7 @@ def render_report(engine: Engine, manifest: Manifest) -> str:
     )
     denials_only = manifest.rows > LISTED_ROWS and totals["denied"] > 0
     listed = f"SELECT seq FROM chosen WHERE decision = 'DENY' OR NOT {denials_only} ORDER BY seq LIMIT {LISTED_ROWS}"
-    return environment.get_template("evidence.html").render(
+    return environment.get_template("report.html").render(
         manifest=manifest,
         checkpoint=engine.contents.checkpoint.note.splitlines(),
         keys=[str(period.key) for period in engine.contents.chain.keys],

@@ -21,15 +21,15 @@ import msgspec
 
 from counterfoil.analytics.evidence import manifest as names
 from counterfoil.analytics.evidence.manifest import Manifest, Proof
-from counterfoil.analytics.filters import DECISION_COLUMNS, PERMISSION_ONLY
-from counterfoil.analytics.tables import csv_cell
-from counterfoil.ledger import merkle
-from counterfoil.ledger.chain import Chain
-from counterfoil.ledger.checkpoint import Checkpoint
-from counterfoil.ledger.entry import MAX_ENTRY_BYTES, Event, bad_signature, is_signed_by, parse_entry
+from counterfoil.analytics.output.tables import csv_cell
+from counterfoil.analytics.questions.filters import DECISION_COLUMNS, PERMISSION_ONLY
 from counterfoil.ledger.errors import InvalidInput, Tampered, Unavailable, UnknownKey, Unsupported
-from counterfoil.ledger.notes import Note, VerifierKey, encode_base64
-from counterfoil.ledger.verifier import UNPINNED, Examiner, Verdict
+from counterfoil.ledger.format import merkle
+from counterfoil.ledger.format.chain import Chain
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, Event, bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.format.notes import Note, VerifierKey, encode_base64
+from counterfoil.ledger.verify.verifier import UNPINNED, Examiner, Verdict
 from counterfoil.projections.events import DECISIONS, DecisionMade, data_of
 
 MAX_SMALL_FILE_BYTES = 1_000_000

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from counterfoil.analytics import states
-from counterfoil.analytics.engine import Engine
+from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.evidence import manifest as names
 from counterfoil.analytics.evidence.manifest import Manifest, Proof, Sample
 from counterfoil.analytics.evidence.report import render_report
-from counterfoil.analytics.filters import DECISION_COLUMNS, Filter
-from counterfoil.analytics.history import doubts
-from counterfoil.analytics.tables import Table, write_csv
+from counterfoil.analytics.output.tables import Table, write_csv
+from counterfoil.analytics.questions import states
+from counterfoil.analytics.questions.filters import DECISION_COLUMNS, Filter
+from counterfoil.analytics.questions.history import doubts
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.reader import TreeReader
-from counterfoil.projections.views import Json
+from counterfoil.ledger.store.tree import TreeReader
+from counterfoil.projections.state.views import Json
 
 _KEY_EVENTS = "type IN ('log.created', 'log.key_rotated')"
 

@@ -3,28 +3,28 @@
 import click
 
 from counterfoil import __version__
-from counterfoil.api.cli import (
-    administer,
-    enforce,
+from counterfoil.api.cli.commands import (
+    authority,
+    gateway,
     guards,
-    health,
     importing,
     operate,
     prove,
     questions,
     replicate,
-    retain,
+    retention,
     runs,
+    status,
 )
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Run": [operate.demo, operate.init, operate.serve, enforce.gateway, health.status],
+    "Run": [operate.demo, operate.init, operate.serve, gateway.gateway, status.status],
     "Grant and decide": [
-        administer.agent,
-        administer.task,
-        administer.revoke,
-        administer.key,
-        administer.authorize,
+        authority.agent,
+        authority.task,
+        authority.revoke,
+        authority.key,
+        authority.authorize,
     ],
     "Guard commits": [guards.contract, guards.facts, guards.commit, guards.approval],
     "Other systems' denials": [runs.run_command, runs.score, importing.import_logs],
@@ -34,7 +34,14 @@ _SECTIONS: dict[str, list[click.Command]] = {
     ],
     "Prove": [prove.verify, questions.evidence, prove.checkpoint, prove.export, prove.event, prove.proof],
     "Copy and recover": [replicate.relay, replicate.mirror, replicate.restore, replicate.successor],
-    "Maintain": [administer.signing_key, retain.erase, retain.hold, operate.archive, operate.migrate, operate.rebuild],
+    "Maintain": [
+        authority.signing_key,
+        retention.erase,
+        retention.hold,
+        operate.archive,
+        operate.migrate,
+        operate.rebuild,
+    ],
 }
 
 

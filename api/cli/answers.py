@@ -10,8 +10,8 @@ import click
 
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.invocation import Decorator, Duration, Invocation
-from counterfoil.api.service.analysis import Download
-from counterfoil.api.service.inquiries import ANALYSIS_SECONDS, FILE_FORMATS, MAX_SCREEN_ROWS
+from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.forensics.operations import ANALYSIS_SECONDS, FILE_FORMATS, MAX_SCREEN_ROWS
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.files import replacing, require_writable
 from counterfoil.ledger.text import printable

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from counterfoil.api.cli.invocation import Invocation, setting, was_typed
-from counterfoil.api.feeds import Place
+from counterfoil.api.replication.feeds import Place
 from counterfoil.api.settings import kafka_settings
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.kafka.settings import KafkaSettings
+from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
 
 if TYPE_CHECKING:
-    from counterfoil.api.service.webhook import Webhook
+    from counterfoil.api.webhook import Webhook
 
 webhook_option = setting("--webhook-url", metavar="URL", help="Send alarms here, signed by COUNTERFOIL_WEBHOOK_SECRET.")
 
@@ -31,7 +31,7 @@ def kafka_of(brokers: str | None, topic: str | None) -> KafkaSettings | None:
 
 
 def webhook_of(url: str | None) -> "Webhook | None":
-    from counterfoil.api.service.webhook import Webhook
+    from counterfoil.api.webhook import Webhook
 
     return Webhook(url, os.environ.get("COUNTERFOIL_WEBHOOK_SECRET")) if url else None
 

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 import msgspec
 
-from counterfoil.analytics.charts import bars
+from counterfoil.analytics.output.charts import bars
 from counterfoil.api.cli import terminal
-from counterfoil.ledger.verifier import Verdict
-from counterfoil.projections.scope import Scope
-from counterfoil.projections.views import Json
+from counterfoil.ledger.verify.verifier import Verdict
+from counterfoil.projections.rules.shared.scope import Scope
+from counterfoil.projections.state.views import Json
 
 
 def count(number: int, noun: str) -> str:

@@ -15,11 +15,11 @@ import click
 from click.core import ParameterSource
 
 from counterfoil.analytics.moments import parse_duration
-from counterfoil.api.backends import Backend, open_backend
+from counterfoil.api.cli.backends import Backend, open_backend
 from counterfoil.api.settings import DEFAULT_HOME, DEFAULT_MAX_TASK_TTL_SECONDS, Settings
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, Tampered, Unavailable
 from counterfoil.ledger.files import read_text
-from counterfoil.ledger.notes import ED25519, VerifierKey
+from counterfoil.ledger.format.notes import ED25519, VerifierKey
 from counterfoil.ledger.text import printable
 
 FINDING, BAD_INPUT, COULD_NOT_CHECK = 1, 2, 3

@@ -11,8 +11,8 @@ import click
 
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.text import printable
-from counterfoil.ledger.verifier import Progress
-from counterfoil.projections.views import Json
+from counterfoil.ledger.verify.verifier import Progress
+from counterfoil.projections.state.views import Json
 
 MAX_CELL_WIDTH = 80
 

@@ -11,25 +11,25 @@ from pathlib import Path
 
 import click
 
-from counterfoil.api.backends import LocalBackend
+from counterfoil.api.background.duties import Duties, in_background
 from counterfoil.api.cli import describe, terminal
+from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.cli.invocation import Invocation
 from counterfoil.api.console.app import Console
 from counterfoil.api.console.settings import ConsoleSettings
 from counterfoil.api.demo import player
 from counterfoil.api.demo.story import CULPRIT, JOBS
 from counterfoil.api.http import server
-from counterfoil.api.service.background import Duties, in_background
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.verifying import verify_log
+from counterfoil.api.service.forensics.verifying import verify_log
 from counterfoil.api.settings import DEFAULT_PORT, Settings
 from counterfoil.ledger.errors import InvalidInput, Tampered
-from counterfoil.ledger.export import export
-from counterfoil.ledger.notes import VerifierKey
-from counterfoil.ledger.sources import ExportSource, checkpoint_path
-from counterfoil.ledger.times import add_seconds
-from counterfoil.projections.views import Json
+from counterfoil.ledger.format.notes import VerifierKey
+from counterfoil.ledger.format.times import add_seconds
+from counterfoil.ledger.verify.export import export
+from counterfoil.ledger.verify.sources import ExportSource, checkpoint_path
+from counterfoil.projections.state.views import Json
 
 QUESTION = (
     "SELECT reason, count(*) AS denials, max(seq) AS last_seq FROM decisions\n"

@@ -22,8 +22,8 @@ from counterfoil.api.console.settings import ConsoleSettings
 from counterfoil.api.console.sign_in import SignIn
 from counterfoil.api.console.visit import Page, Visit, problem_of, redirect
 from counterfoil.api.http.app import AddCheckpoint, Endpoint, Extras, send_file
-from counterfoil.api.service.analysis import Download
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.forensics.asking import Download
 from counterfoil.ledger.errors import Forbidden, NotFound, Unauthenticated
 
 _MEDIA = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

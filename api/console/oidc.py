@@ -13,7 +13,7 @@ from joserfc.errors import JoseError
 
 from counterfoil.api.console.sessions import ATTEMPT_SECONDS, Attempt
 from counterfoil.api.console.settings import Provider
-from counterfoil.api.service.people import Person
+from counterfoil.api.service.authority.single_sign_on import Person
 from counterfoil.api.service.requests import parse_request
 from counterfoil.ledger.errors import Unauthenticated, Unavailable
 

@@ -10,11 +10,11 @@ import msgspec
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
-from counterfoil.analytics.charts import bars
+from counterfoil.analytics.output.charts import bars
+from counterfoil.ledger.format.times import is_time, now, seconds_between
 from counterfoil.ledger.text import printable
-from counterfoil.ledger.times import is_time, now, seconds_between
-from counterfoil.projections.scope import Scope
-from counterfoil.projections.views import Json
+from counterfoil.projections.rules.shared.scope import Scope
+from counterfoil.projections.state.views import Json
 
 HEADERS = {
     "content-security-policy": (

@@ -12,11 +12,11 @@ from counterfoil.api.console.rendering import render
 from counterfoil.api.console.sessions import Attempt, Cookies
 from counterfoil.api.console.settings import ConsoleSettings
 from counterfoil.api.console.visit import problem_of, redirect
-from counterfoil.api.service import people
+from counterfoil.api.service.authority import single_sign_on
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, NotFound, Unauthenticated
-from counterfoil.projections.access import READERS
+from counterfoil.projections.roles import READERS
 
 RETURN_PATH = "/sign-in/return"
 MAX_REMEMBERED_CHARACTERS = 2_000  # of the page to come back to, which must fit in a cookie
@@ -79,7 +79,7 @@ class SignIn:
         if self._sso is None or attempt is None:
             raise Unauthenticated("That sign-in was not begun at this address, or took too long. Try again.")
         person = await self._sso.finish(attempt, request.query_params)
-        if (caller := await run_in_threadpool(people.admit, self._service, person)) is None:
+        if (caller := await run_in_threadpool(single_sign_on.admit, self._service, person)) is None:
             raise Forbidden(f"{person.name} is in no group that may use this console. Ask whoever runs it.")
         response = await self._enter(request, caller, attempt.next)
         self._cookies.drop(request, response, Attempt)

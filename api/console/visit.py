@@ -10,14 +10,15 @@ from starlette.responses import RedirectResponse, Response
 from counterfoil.api.console.rendering import HEADERS, link, render
 from counterfoil.api.console.sessions import Session
 from counterfoil.api.http import wire
-from counterfoil.api.service import analysis, status
-from counterfoil.api.service.analysis import Download
+from counterfoil.api.service.catalog import OPERATIONS
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.operations import OPERATIONS
+from counterfoil.api.service.forensics import asking
+from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.oversight import status
 from counterfoil.api.service.requests import Nothing, Request, parse_request
 from counterfoil.ledger.errors import CounterfoilError, Unauthenticated
-from counterfoil.projections.access import READERS
-from counterfoil.projections.views import Json
+from counterfoil.projections.roles import READERS
+from counterfoil.projections.state.views import Json
 
 
 class Visit:
@@ -47,7 +48,7 @@ class Visit:
 
     def ask(self, question: str, kind: type[Any], **fields: Any) -> Any:
         """A question that only the console has."""
-        return analysis.ask(question, self.service, self.caller, self.parse(kind, **fields))
+        return asking.ask(question, self.service, self.caller, self.parse(kind, **fields))
 
     def parse(self, kind: type[Request], **fields: Any) -> Any:
         return parse_request(kind, fields, from_url=True)

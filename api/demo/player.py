@@ -11,18 +11,20 @@ from itertools import count, groupby, islice
 from pathlib import Path
 
 from counterfoil.api.demo.story import WEEK, Step, story
-from counterfoil.api.service import decisions, issuing, requests
+from counterfoil.api.service import requests
+from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.catalog import OPERATIONS
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.operations import OPERATIONS
+from counterfoil.api.service.deciding import decisions
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.creation import holds_log
+from counterfoil.ledger.format.times import format_time, system_clock
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
-from counterfoil.ledger.times import format_time, system_clock
-from counterfoil.ledger.verifier import Progress
-from counterfoil.ledger.writer import Outcome
-from counterfoil.projections.views import Json
+from counterfoil.ledger.verify.verifier import Progress
+from counterfoil.ledger.write.creation import holds_log
+from counterfoil.ledger.write.writer import Outcome
+from counterfoil.projections.state.views import Json
 
 ORIGIN = "demo.example.com/synthetic"
 FOLDER = Path("counterfoil-demo")

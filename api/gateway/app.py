@@ -12,12 +12,12 @@ import uvloop
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from counterfoil.api.gateway.broker import Broker
 from counterfoil.api.gateway.config import Config
-from counterfoil.api.gateway.mcp import McpProxy
-from counterfoil.api.gateway.mcp_servers import OverHttp, OverStdio
-from counterfoil.api.gateway.proxy import BadUpstream, HttpProxy
-from counterfoil.api.gateway.warden import Warden, advice
+from counterfoil.api.gateway.credentials.broker import Broker
+from counterfoil.api.gateway.ledger_client import Warden, advice
+from counterfoil.api.gateway.mcp.endpoint import McpProxy
+from counterfoil.api.gateway.mcp.servers import OverHttp, OverStdio
+from counterfoil.api.gateway.rest.proxy import BadUpstream, HttpProxy
 from counterfoil.api.http import wire
 from counterfoil.api.sdk.decision import Commit, Denied
 from counterfoil.ledger.errors import CounterfoilError

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from counterfoil.api.gateway.github import github_routes
 from counterfoil.api.gateway.mapping import Rule, RuleTable
-from counterfoil.api.gateway.routes import Route, RouteTable
+from counterfoil.api.gateway.rest.github import github_routes
+from counterfoil.api.gateway.rest.routes import Route, RouteTable
 from counterfoil.api.tomlfile import Table, at_key, in_file, read_toml, table
 from counterfoil.api.urls import require_http_url
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.files import read_text
-from counterfoil.ledger.notes import VerifierKey
+from counterfoil.ledger.format.notes import VerifierKey
 
 DEFAULT_PORT = 8710
 MIN_SECRET_CHARACTERS = 8  # a shorter one could not be taken out of replies without spoiling them
@@ -179,7 +179,7 @@ def _credential(config: Config, name: str, value: Any) -> Credential:
     credential: Credential = table(Credential, value)  # type: ignore[arg-type]
     _check_members(credential, config.folder)
     if isinstance(credential, GitHubApp):
-        from counterfoil.api.gateway.minting import app_key
+        from counterfoil.api.gateway.credentials.minting import app_key
 
         with at_key("private_key"):
             app_key(credential)

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from counterfoil.api.tomlfile import Table, at_key
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.scope import is_action
+from counterfoil.projections.rules.shared.scope import is_action
 
 MAX_RESOURCE_CHARACTERS = 2_048
 

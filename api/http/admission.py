@@ -10,7 +10,7 @@ from anyio import CapacityLimiter, Semaphore, to_thread
 from counterfoil.api.http import wire
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.shares import STRANGERS
+from counterfoil.api.service.fair_queue import STRANGERS
 from counterfoil.ledger.errors import CounterfoilError
 
 # Of the 40 threads that routes share. An enforcer asks for many agents.

@@ -20,18 +20,20 @@ from counterfoil.api.http.authorize import PATH, authorize_over_asgi
 from counterfoil.api.http.metrics import Metrics
 from counterfoil.api.http.openapi import openapi_document
 from counterfoil.api.http.wire import Reply
-from counterfoil.api.service import reading, requests, status
-from counterfoil.api.service.analysis import MEDIA_TYPES, Download
+from counterfoil.api.service import requests
 from counterfoil.api.service.bodies import parse_json
+from counterfoil.api.service.catalog import OPERATIONS, REVOCATIONS, Operation, Result
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.operations import OPERATIONS, REVOCATIONS, Operation, Result
-from counterfoil.api.service.shares import STRANGERS
+from counterfoil.api.service.fair_queue import STRANGERS
+from counterfoil.api.service.forensics import reading
+from counterfoil.api.service.forensics.asking import MEDIA_TYPES, Download
+from counterfoil.api.service.oversight import status
 from counterfoil.ledger.errors import Forbidden, InvalidInput, NotFound, StoreFailure, TooLarge, Unavailable
-from counterfoil.ledger.mirror_folder import MirrorFolder
-from counterfoil.ledger.reader import TreeReader
-from counterfoil.ledger.tiles import parse_tile_path
-from counterfoil.ledger.witness import Answer
-from counterfoil.projections.access import EVERYONE
+from counterfoil.ledger.format.tiles import parse_tile_path
+from counterfoil.ledger.replicate.mirror_folder import MirrorFolder
+from counterfoil.ledger.replicate.witness import Answer
+from counterfoil.ledger.store.tree import TreeReader
+from counterfoil.projections.roles import EVERYONE
 
 _TEXT = b"text/plain; charset=utf-8"
 _FOREVER = b"max-age=31536000, immutable"

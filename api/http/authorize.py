@@ -8,10 +8,11 @@ from starlette.types import Receive, Scope, Send
 
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import note_status
-from counterfoil.api.service import decisions, requests
+from counterfoil.api.service import requests
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.core import Service
-from counterfoil.ledger.writer import Outcome
+from counterfoil.api.service.deciding import decisions
+from counterfoil.ledger.write.writer import Outcome
 
 PATH = "/v1/authorize"
 

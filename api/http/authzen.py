@@ -9,12 +9,13 @@ from starlette.requests import Request
 
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import Threads
-from counterfoil.api.service import decisions, requests
+from counterfoil.api.service import requests
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.deciding import decisions
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import InvalidInput, Overloaded
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 ONE, MANY = "/access/v1/evaluation", "/access/v1/evaluations"
 MAX_ITEMS = 100

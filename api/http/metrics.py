@@ -11,14 +11,14 @@ from starlette.requests import Request
 
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import party_of
-from counterfoil.api.service import status
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.inquiries import RULINGS
+from counterfoil.api.service.forensics.operations import RULINGS
+from counterfoil.api.service.oversight import status
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, Tampered, Unauthenticated, Unavailable
-from counterfoil.ledger.times import parse_time
-from counterfoil.projections.access import READERS
-from counterfoil.projections.views import Json
+from counterfoil.ledger.format.times import parse_time
+from counterfoil.projections.roles import READERS
+from counterfoil.projections.state.views import Json
 
 
 class Metrics(Collector):

@@ -13,12 +13,12 @@ from counterfoil.api.http.admission import Threads
 from counterfoil.api.importers.pipeline import Intake, decisions_in
 from counterfoil.api.importers.reading import Text
 from counterfoil.api.importers.records import Options, assignments
-from counterfoil.api.service import reporting
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.ingest import denials
 from counterfoil.api.service.requests import parse_request
 from counterfoil.ledger.errors import InvalidInput, TooLarge
-from counterfoil.projections.access import REPORTERS
+from counterfoil.projections.roles import REPORTERS
 
 PATH = "/v1/opa/logs"
 MAX_UPLOAD_BYTES = 2**20  # OPA sends 32 KB by default
@@ -49,9 +49,7 @@ def _record(service: Service, caller: Caller, body: bytes, options: Options) -> 
     if not body.lstrip().startswith(b"["):
         raise InvalidInput("The body is a JSON list of decisions, as OPA sends it.")
     intake = Intake(
-        lambda batch: reporting.report_denials(
-            service, caller, parse_request(reporting.ReportDenials, {"denials": batch})
-        ),
+        lambda batch: denials.report_denials(service, caller, parse_request(denials.ReportDenials, {"denials": batch})),
         options,
     )
     found = list(islice(decisions_in(Text(io.BytesIO(body)), "opa", options), MAX_RECORDS + 1))

@@ -8,10 +8,10 @@ import msgspec
 
 from counterfoil import __version__
 from counterfoil.api.http.wire import ADVICE
-from counterfoil.api.service.analysis import MEDIA_TYPES
-from counterfoil.api.service.inquiries import FILE_FORMATS
-from counterfoil.api.service.operations import OPERATIONS, Operation
-from counterfoil.projections.views import Json
+from counterfoil.api.service.catalog import OPERATIONS, Operation
+from counterfoil.api.service.forensics.asking import MEDIA_TYPES
+from counterfoil.api.service.forensics.operations import FILE_FORMATS
+from counterfoil.projections.state.views import Json
 
 _DESCRIPTION = "The routes that follow others' specifications are not here: AuthZEN, OPA's uploads, C2SP, and probes."
 _FAILURES = {

@@ -14,7 +14,7 @@ from counterfoil.api.http.authorize import PATH, authorize
 from counterfoil.api.http.wire import Reply
 from counterfoil.api.service.bodies import MAX_BODY_BYTES
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.shares import STRANGERS
+from counterfoil.api.service.fair_queue import STRANGERS
 
 MAX_HEADER_BYTES = 65_536  # with trailers and the framing of chunks
 REQUEST_SECONDS = 30  # for a new connection, or a request that has begun, to finish one

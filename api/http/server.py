@@ -11,10 +11,10 @@ from typing import Any, cast
 
 import uvicorn
 
+from counterfoil.api.background.bookkeeping import keeping_books
 from counterfoil.api.http.admission import Seats
 from counterfoil.api.http.app import Extras, create_app
 from counterfoil.api.http.protocol import Protocol
-from counterfoil.api.service.bookkeeping import keeping_books
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.errors import InvalidInput
 

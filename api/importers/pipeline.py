@@ -9,10 +9,10 @@ from counterfoil.api.importers import json_formats, text_formats
 from counterfoil.api.importers.reading import Text, Unreadable, column_name
 from counterfoil.api.importers.records import DECISIONS, FIELDS, SHORT, Options, dig, record_of
 from counterfoil.api.importers.text_formats import Found
-from counterfoil.api.service.reporting import MAX_DENIALS
+from counterfoil.api.service.ingest.denials import MAX_DENIALS
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.text import printable
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 FORMATS = (*json_formats.READERS, "auditd", "transcript", "jsonl", "csv")
 MAX_LISTED_REJECTIONS = 1_000

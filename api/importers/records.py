@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from counterfoil.analytics.moments import parse_moment
+from counterfoil.api.service.ingest.denials import Denial
 from counterfoil.api.service.redaction import redact, redact_text
-from counterfoil.api.service.reporting import Denial
 from counterfoil.api.service.requests import parse_request
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.times import format_time, system_clock
 from counterfoil.ledger.text import printable
-from counterfoil.ledger.times import format_time, system_clock
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 FIELDS = tuple(name for name in Denial.__struct_fields__ if name != "fingerprint")
 SHORT = {"time": "source_time", "id": "source_id", "agent": "agent_id", "task": "task_id", "error": "native_error"}

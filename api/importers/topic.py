@@ -19,9 +19,9 @@ from counterfoil.api.importers.pipeline import Intake, Tally, from_values
 from counterfoil.api.importers.reading import Unreadable
 from counterfoil.api.importers.records import Options
 from counterfoil.ledger.errors import InvalidInput, Unavailable
-from counterfoil.ledger.kafka.settings import KafkaSettings
-from counterfoil.ledger.kafka.topic import ANSWER_SECONDS, DELIVERY_SECONDS
-from counterfoil.projections.views import Json
+from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
+from counterfoil.ledger.replicate.kafka.topic import ANSWER_SECONDS, DELIVERY_SECONDS
+from counterfoil.projections.state.views import Json
 
 GROUP = "counterfoil-import"
 POLL_RECORDS = 1_000

@@ -25,7 +25,7 @@ from counterfoil.api.sandbox.levels import EMPTIED, Level, bubblewrap_arguments,
 from counterfoil.api.sandbox.proxy import Authority, Proxy
 from counterfoil.api.sandbox.recorder import Recorder
 from counterfoil.ledger.errors import InvalidInput, Unavailable
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 PROXY_PORT = 3128
 PROBE_SECONDS = 30

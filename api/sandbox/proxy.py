@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from counterfoil.api.sandbox.egress import Destination, address_fault, destination
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 GATEWAY_HOST = "gateway"
 MAX_CONNECTIONS = 256

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from counterfoil.api.importers.pipeline import REMOTE_BATCH_BYTES, Intake
 from counterfoil.api.importers.records import Options
 from counterfoil.ledger.errors import CounterfoilError
-from counterfoil.ledger.times import now
-from counterfoil.projections.views import Json
+from counterfoil.ledger.format.times import now
+from counterfoil.projections.state.views import Json
 
 MAX_DENIALS = 10_000  # of one run; past it, its trace is not complete
 

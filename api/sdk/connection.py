@@ -12,7 +12,7 @@ from counterfoil.api.sdk.calls import QUESTION_SECONDS, Call
 from counterfoil.api.sdk.decision import Trust
 from counterfoil.api.urls import require_http_url
 from counterfoil.ledger.errors import InvalidInput, Unavailable, error_from
-from counterfoil.ledger.notes import VerifierKey
+from counterfoil.ledger.format.notes import VerifierKey
 
 MAX_ANSWER_BYTES = 64 * 2**20
 

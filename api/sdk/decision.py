@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from counterfoil.ledger.chain import Chain
-from counterfoil.ledger.entry import Event, is_signed_by, parse_entry
 from counterfoil.ledger.errors import CounterfoilError, Tampered, UnknownKey
-from counterfoil.ledger.notes import VerifierKey
+from counterfoil.ledger.format.chain import Chain
+from counterfoil.ledger.format.entry import Event, is_signed_by, parse_entry
+from counterfoil.ledger.format.notes import VerifierKey
 
 CALL_FIELDS = ("agent_id", "task_id", "action", "resource")
 

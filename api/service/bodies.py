@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from counterfoil.ledger.canonical import MAX_SAFE_INTEGER
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.canonical import MAX_SAFE_INTEGER
 
 MAX_BODY_BYTES = 65_536
 MAX_DEPTH = 32

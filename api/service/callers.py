@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from counterfoil.ledger.entry import Draft
 from counterfoil.ledger.errors import Forbidden, InvalidInput, Unauthenticated
-from counterfoil.ledger.notes import Signer
+from counterfoil.ledger.format.entry import Draft
+from counterfoil.ledger.format.notes import Signer
 from counterfoil.projections import events
-from counterfoil.projections.access import LOCAL_PREFIX
 from counterfoil.projections.events import Role
-from counterfoil.projections.state import State
+from counterfoil.projections.roles import LOCAL_PREFIX
+from counterfoil.projections.state.live import State
 
 _API_KEY = re.compile(r"cf_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
 _IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")

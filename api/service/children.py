@@ -8,7 +8,7 @@ import threading
 
 def start_child(module: str, *arguments: str) -> "subprocess.Popen[bytes]":
     environment = {name: value for name, value in os.environ.items() if not name.startswith("COUNTERFOIL_")}
-    command = [sys.executable, "-P", "-m", f"counterfoil.api.service.{module}", *arguments]
+    command = [sys.executable, "-P", "-m", f"counterfoil.api.{module}", *arguments]
     return subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
 
@@ -31,12 +31,12 @@ class Workers:
         if spare and spare.poll() is None:
             return spare
         _dismiss(spare)
-        return start_child("worker", *self._arguments)
+        return start_child("service.forensics.worker", *self._arguments)
 
     def refill(self) -> None:
         with self._turn:
             if self._wanted and self._spare is None:
-                self._spare = start_child("worker", *self._arguments)
+                self._spare = start_child("service.forensics.worker", *self._arguments)
 
     def close(self) -> None:
         with self._turn:

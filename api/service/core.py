@@ -11,28 +11,28 @@ from msgspec.structs import replace
 
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.children import Workers
+from counterfoil.api.service.fair_queue import Shares
+from counterfoil.api.service.idempotency import Repeat
 from counterfoil.api.service.redaction import redact
 from counterfoil.api.service.refusals import Refusals
-from counterfoil.api.service.repeats import Repeat
 from counterfoil.api.service.requests import Change, Request
-from counterfoil.api.service.shares import Shares
 from counterfoil.api.service.spool import Spool
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.batch import Batch, Recorded
-from counterfoil.ledger.chain import Chain
-from counterfoil.ledger.entry import Draft, bad_signature, is_signed_by, parse_entry
 from counterfoil.ledger.errors import NotFound, Tampered
-from counterfoil.ledger.follower import Follower
+from counterfoil.ledger.format.chain import Chain
+from counterfoil.ledger.format.entry import Draft, bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.format.notes import Signer
+from counterfoil.ledger.format.times import Clock, system_clock
 from counterfoil.ledger.home import Home
-from counterfoil.ledger.notes import Signer
-from counterfoil.ledger.reader import TreeReader
-from counterfoil.ledger.sequencer import DEADLINE_SECONDS, Sequencer
 from counterfoil.ledger.store import Store, open_store
-from counterfoil.ledger.times import Clock, system_clock
-from counterfoil.ledger.writer import Writer
+from counterfoil.ledger.store.tree import TreeReader
+from counterfoil.ledger.write.batch import Batch, Recorded
+from counterfoil.ledger.write.follower import Follower
+from counterfoil.ledger.write.sequencer import DEADLINE_SECONDS, Sequencer
+from counterfoil.ledger.write.writer import Writer
 from counterfoil.projections.events import Role
-from counterfoil.projections.rebuild import rebuild
-from counterfoil.projections.state import Answered, ApiKey, State, reported_name
+from counterfoil.projections.state.live import Answered, ApiKey, State, reported_name
+from counterfoil.projections.state.rebuild import rebuild
 
 MAX_ANALYSES = 4
 

@@ -4,8 +4,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
-from counterfoil.ledger.times import now
-from counterfoil.projections.views import Json
+from counterfoil.ledger.format.times import now
+from counterfoil.projections.state.views import Json
 
 MAX_NAMED_KEYS = 100
 

@@ -11,7 +11,7 @@ from counterfoil.api.service.redaction import holds_credential, redact_text
 from counterfoil.api.shapes import in_plain_words
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.projections.events import Role
-from counterfoil.projections.scope import Scope
+from counterfoil.projections.rules.shared.scope import Scope
 
 MAX_PAGE = 1_000
 MAX_REVOCATIONS = 5_000

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import msgspec
 
-from counterfoil.ledger.entry import Draft
+from counterfoil.ledger.format.entry import Draft
 from counterfoil.projections import events
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 MAX_SPOOLED = 10_000
 EVENTS_PER_COMMIT = 200

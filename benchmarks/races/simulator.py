@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from benchmarks.races.oracle import hazard
 from benchmarks.races.templates import TEMPLATES, Template, terms
-from counterfoil.api.service import issuing
+from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.catalog import OPERATIONS
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.operations import OPERATIONS
 from counterfoil.api.service.requests import parse_request
 from counterfoil.api.settings import Settings
 

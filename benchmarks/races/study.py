@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.races.simulator import Episode, Result, Simulation
-from counterfoil.api.service.verifying import verify_log
-from counterfoil.ledger.sources import StoreSource
-from counterfoil.ledger.times import add_seconds, format_time
+from counterfoil.api.service.forensics.verifying import verify_log
+from counterfoil.ledger.format.times import add_seconds, format_time
+from counterfoil.ledger.verify.sources import StoreSource
 
 GUARDS = ("predicate", "read_set", "epoch")
 FAMILIES = ("policy", "status", "duplicate", "integrity")

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from counterfoil.ledger.checkpoint import Checkpoint
-from counterfoil.ledger.entry import PrivatePart
 from counterfoil.ledger.errors import NotFound, Tampered, Unsupported
-from counterfoil.ledger.merkle import HASH_BYTES
-from counterfoil.ledger.tiles import HashRun, Tile
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.entry import PrivatePart
+from counterfoil.ledger.format.merkle import HASH_BYTES
+from counterfoil.ledger.format.tiles import HashRun, Tile
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine

@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from counterfoil.api.replication.follow import VerifiedEvent, follow
     from counterfoil.api.sdk.async_client import AsyncClient
     from counterfoil.api.sdk.client import Client
     from counterfoil.api.sdk.decision import Commit, Decision, Denied
-    from counterfoil.api.stream import VerifiedEvent, follow
     from counterfoil.ledger.errors import (
         Conflict,
         CounterfoilError,
@@ -48,7 +48,7 @@ _HOMES = {
     "AsyncClient": "api.sdk.async_client",
     "Client": "api.sdk.client",
     **dict.fromkeys(["Commit", "Decision", "Denied"], "api.sdk.decision"),
-    **dict.fromkeys(["VerifiedEvent", "follow"], "api.stream"),
+    **dict.fromkeys(["VerifiedEvent", "follow"], "api.replication.follow"),
     **dict.fromkeys(["CounterfoilError", "Tampered", "Unavailable"], "ledger.errors"),
     **dict.fromkeys(["Conflict", "Forbidden", "InvalidInput", "NotFound", "Unauthenticated"], "ledger.errors"),
 }

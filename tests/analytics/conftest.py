@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from counterfoil.analytics.archive import Archive
-from counterfoil.analytics.engine import Engine
+from counterfoil.analytics.archive.folder import Archive
+from counterfoil.analytics.engines.duck import Engine
 from counterfoil.api.settings import Settings
 from tests.support.harness import FakeClock, Log
 from tests.support.histories import random_steps

@@ -10,8 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from counterfoil.analytics.evidence.manifest import statement
-from counterfoil.ledger.keys import Keyring
-from counterfoil.ledger.notes import VerifierKey, sign_note
+from counterfoil.ledger.format.notes import VerifierKey, sign_note
+from counterfoil.ledger.keys.folder import Keyring
 from tests.fixtures.write_fixture import PASSPHRASE
 from tests.fuzz.mutation import V1
 

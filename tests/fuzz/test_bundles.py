@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil.api.service.verifying import verify_evidence
+from counterfoil.api.service.forensics.verifying import verify_evidence
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.notes import VerifierKey
+from counterfoil.ledger.format.notes import VerifierKey
 from tests.fuzz.bundles import FILES, MANIFEST, signed, zipped
 from tests.fuzz.mutation import VKEY, cases, mutated, reshaped, spoiled
 

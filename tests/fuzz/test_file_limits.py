@@ -10,13 +10,13 @@ import zlib
 
 import pytest
 
+from counterfoil.api.background.cosignatures import parse_witnesses
 from counterfoil.api.importers.reading import MAX_RECORD_CHARACTERS, Text
-from counterfoil.api.service.collector import parse_witnesses
-from counterfoil.api.service.verifying import verify_evidence
-from counterfoil.ledger.checkpoint import PROOF_HEADER, Checkpoint, InclusionProof
-from counterfoil.ledger.entry import parse_entry
+from counterfoil.api.service.forensics.verifying import verify_evidence
 from counterfoil.ledger.errors import InvalidInput, Tampered, TooLarge
 from counterfoil.ledger.files import read_text
+from counterfoil.ledger.format.checkpoint import PROOF_HEADER, Checkpoint, InclusionProof
+from counterfoil.ledger.format.entry import parse_entry
 from tests.fuzz.bundles import FILES, KEYS, signed, zipped
 from tests.fuzz.conftest import caps
 from tests.fuzz.mutation import V1, VKEY

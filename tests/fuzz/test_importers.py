@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil.api.cli.importing import _import_file
+from counterfoil.api.cli.commands.importing import _import_file
 from counterfoil.api.importers.pipeline import FORMATS, REMOTE_BATCH_BYTES, Intake, decisions_in, format_of
 from counterfoil.api.importers.reading import Text
 from counterfoil.api.importers.records import Options

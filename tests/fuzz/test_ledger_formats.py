@@ -8,13 +8,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from counterfoil.api.service.verifying import verify_entry, verify_log
-from counterfoil.ledger.checkpoint import PROOF_HEADER, Checkpoint, InclusionProof
-from counterfoil.ledger.entry import seal_all
+from counterfoil.api.service.forensics.verifying import verify_entry, verify_log
 from counterfoil.ledger.errors import InvalidInput, NotFound, Tampered, UnknownKey
-from counterfoil.ledger.notes import Note, VerifierKey
-from counterfoil.ledger.sources import ExportSource
-from counterfoil.ledger.tiles import Tile, pack_bundle, parse_tile_path, unpack_bundle
+from counterfoil.ledger.format.checkpoint import PROOF_HEADER, Checkpoint, InclusionProof
+from counterfoil.ledger.format.entry import seal_all
+from counterfoil.ledger.format.notes import Note, VerifierKey
+from counterfoil.ledger.format.tiles import Tile, pack_bundle, parse_tile_path, unpack_bundle
+from counterfoil.ledger.verify.sources import ExportSource
 from tests.fuzz.bundles import FILES, KEYS, signer
 from tests.fuzz.mutation import V1, VKEY, cases, mutated, reshaped, spoiled, spoiled_text
 from tests.support import forgery

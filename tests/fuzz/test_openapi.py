@@ -9,8 +9,8 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from counterfoil.api.service.inquiries import Analysis
-from counterfoil.api.service.operations import OPERATIONS, REVOCATIONS
+from counterfoil.api.service.catalog import OPERATIONS, REVOCATIONS
+from counterfoil.api.service.forensics.operations import Analysis
 from counterfoil.api.service.requests import Nothing
 from tests.fuzz.mutation import cases
 from tests.support.harness import CALL, TASK

@@ -6,7 +6,7 @@ from functools import cache
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil.projections.patterns import covers, matches, matches_any, overlaps
+from counterfoil.projections.rules.shared.patterns import covers, matches, matches_any, overlaps
 from tests.fuzz.mutation import cases
 
 # What is special to globs and regular expressions, and must not be here.

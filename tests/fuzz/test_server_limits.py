@@ -8,7 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from counterfoil.api.service import contracting, requests
+from counterfoil.api.service import requests
+from counterfoil.api.service.deciding import contracting
 from counterfoil.ledger.errors import Conflict, TooLarge
 from tests.fuzz.test_importers import RECORDS
 from tests.support.harness import CALL, TASK

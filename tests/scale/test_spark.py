@@ -8,13 +8,14 @@ from pyspark.sql import SparkSession
 
 from counterfoil.api.demo.player import play
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.times import parse_time
+from counterfoil.ledger.format.times import parse_time
 from infra.broker import find_java
+from tests import ROOT
 from tests.support.forgery import Key, resign
 from tests.support.harness import Log, cli
 
 EVENTS = 97_000  # with those added below, just over six full segments
-QUERIES = Path(__file__).parents[2] / "infra/spark"
+QUERIES = ROOT / "infra/spark"
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,12 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import httpx
 import psutil
 
 from infra.tools import free_port
+from tests import ROOT
 from tests.soak.wire import Wire
 
 PATIENCE_SECONDS = 120
@@ -48,7 +48,7 @@ class Part:
 
     def start(self):
         with self._output.open("ab") as output:
-            how = {"stdout": output, "stderr": output, "cwd": Path(__file__).parents[2], "start_new_session": True}
+            how = {"stdout": output, "stderr": output, "cwd": ROOT, "start_new_session": True}
             self.process = psutil.Popen(self._command, env=self._environment, **how)
 
     def is_ready(self):

@@ -6,8 +6,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from counterfoil.api.cli import main
-from counterfoil.ledger import follower, home, times
-from counterfoil.projections import events, state
+from counterfoil.ledger import home
+from counterfoil.ledger.format import times
+from counterfoil.ledger.write import follower
+from counterfoil.projections import events
+from counterfoil.projections.state import live
 
 
 class Skewed(datetime):
@@ -23,7 +26,7 @@ class Skewed(datetime):
 
 
 def ignore_revocations():
-    state._FOLDS[events.TASK_REVOKED] = lambda state, event: None
+    live._FOLDS[events.TASK_REVOKED] = lambda state, event: None
 
 
 def miss_a_rewind():

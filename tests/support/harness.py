@@ -15,16 +15,16 @@ from datetime import timedelta
 import httpx
 import psycopg
 
-from counterfoil.api.service import issuing
+from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.catalog import OPERATIONS
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.operations import OPERATIONS
+from counterfoil.api.service.forensics.verifying import verify_log
 from counterfoil.api.service.requests import parse_request
-from counterfoil.api.service.verifying import verify_log
 from counterfoil.api.settings import Settings
-from counterfoil.ledger.notes import VerifierKey
-from counterfoil.ledger.sources import StoreSource
-from counterfoil.ledger.times import system_clock
+from counterfoil.ledger.format.notes import VerifierKey
+from counterfoil.ledger.format.times import system_clock
+from counterfoil.ledger.verify.sources import StoreSource
 
 ORIGIN = "test.example.com/log"
 CALL = {"agent_id": "bot", "task_id": "job", "action": "repo.read", "resource": "repo:acme/api@main"}

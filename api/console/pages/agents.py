@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from counterfoil.api.console.rendering import link
 from counterfoil.api.console.visit import Visit, redirect
-from counterfoil.api.service import inquiries
+from counterfoil.api.service.forensics import operations
 from counterfoil.api.service.requests import check_id
 from counterfoil.ledger.errors import InvalidInput
 
@@ -22,12 +22,12 @@ def agent(visit: Visit, agent_id: str) -> Response:
     answer = None
     with visit.trying():
         fields = visit.given("since", "until", "at")
-        answer = visit.ask("agent_story", inquiries.Incident, agent_id=agent_id, limit=STORY_ROWS, **fields)
+        answer = visit.ask("agent_story", operations.Incident, agent_id=agent_id, limit=STORY_ROWS, **fields)
     return visit.render("agent", agent_id=agent_id, answer=answer)
 
 
 def task(visit: Visit, task_id: str) -> Response:
-    answer = visit.ask("task_story", inquiries.TaskStory, task_id=task_id, **visit.given("at"))
+    answer = visit.ask("task_story", operations.TaskStory, task_id=task_id, **visit.given("at"))
     return visit.render("task", task_id=task_id, answer=answer)
 
 

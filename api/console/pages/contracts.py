@@ -3,8 +3,8 @@
 from starlette.responses import Response
 
 from counterfoil.api.console.visit import Visit, redirect
-from counterfoil.api.service.analysis import Download
-from counterfoil.projections.views import Json
+from counterfoil.api.service.forensics.asking import Download
+from counterfoil.projections.state.views import Json
 
 
 def listing(visit: Visit) -> Response:

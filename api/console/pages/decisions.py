@@ -4,21 +4,21 @@ from starlette.responses import Response
 
 from counterfoil.api.console.rendering import render
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service import inquiries, reading, watching
-from counterfoil.api.service.analysis import Download
+from counterfoil.api.service.forensics import operations, reading, watching
+from counterfoil.api.service.forensics.asking import Download
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.projections.events import DECISIONS
 
 PAGE_ROWS = 50
 DEFAULT_PERIOD = "7d"
-FILTERS = (*inquiries.DECISION_FILTERS, "since", "until", "at")
+FILTERS = (*operations.DECISION_FILTERS, "since", "until", "at")
 
 
 def overview(visit: Visit) -> Response:
     since, answer = visit.fields.get("since", DEFAULT_PERIOD), None
     period = {} if since == "all" else {"since": since}
     with visit.trying():
-        answer = visit.ask("overview", inquiries.Period, **period, **visit.given("at"))
+        answer = visit.ask("overview", operations.Period, **period, **visit.given("at"))
     return visit.render("overview", answer=answer, since=since, period=period | visit.given("at"))
 
 
@@ -28,12 +28,12 @@ def browse(visit: Visit) -> Response:
         fields = visit.given(*FILTERS, "after")
         if unknown := sorted(visit.fields.keys() - fields.keys()):  # ignoring it would show more than was meant
             raise InvalidInput(f"There is no filter `{unknown[0]}`. The filters are {', '.join(FILTERS)}.")
-        answer = visit.ask("browse", inquiries.History, **fields, newest_first=True, limit=PAGE_ROWS)
-    return visit.render("decisions", answer=answer, rulings=inquiries.RULINGS, filters=visit.given(*FILTERS))
+        answer = visit.ask("browse", operations.History, **fields, newest_first=True, limit=PAGE_ROWS)
+    return visit.render("decisions", answer=answer, rulings=operations.RULINGS, filters=visit.given(*FILTERS))
 
 
 def tail(visit: Visit) -> Response:
-    request = visit.parse(inquiries.History, **visit.given(*inquiries.DECISION_FILTERS, "after"), limit=PAGE_ROWS)
+    request = visit.parse(operations.History, **visit.given(*operations.DECISION_FILTERS, "after"), limit=PAGE_ROWS)
     return render("tail", answer=watching.tail(visit.service, visit.caller, request))
 
 

@@ -4,10 +4,10 @@ from starlette.responses import Response
 
 from counterfoil.analytics.moments import parse_duration
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service import inquiries
-from counterfoil.api.service.analysis import Download
+from counterfoil.api.service.forensics import operations
+from counterfoil.api.service.forensics.asking import Download
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 PAGE_ROWS = 200
 _COMPARED = ("first", "second", "agent_id")
@@ -17,7 +17,7 @@ _CHANGED = ("agent_id", "task_id", "revoked_at", "since", "until", "at")
 def state(visit: Visit) -> Response:
     answer = None
     with visit.trying():
-        answer = visit.ask("moment", inquiries.StateAt, point=visit.fields.get("at"), **visit.given("agent_id"))
+        answer = visit.ask("moment", operations.StateAt, point=visit.fields.get("at"), **visit.given("agent_id"))
     return visit.render("replay", answer=answer)
 
 

@@ -5,10 +5,10 @@ from starlette.responses import Response
 from counterfoil.analytics.moments import parse_duration
 from counterfoil.api.console.pages.decisions import FILTERS
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service import analysis, inquiries
-from counterfoil.api.service.analysis import Download
+from counterfoil.api.service.forensics import asking, operations
+from counterfoil.api.service.forensics.asking import Download
 from counterfoil.ledger.errors import InvalidInput, NotFound
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 PAGE_ROWS = 500
 
@@ -90,7 +90,7 @@ def _options(visit: Visit) -> Json:
 
 def evidence(visit: Visit, verdict: Json | None = None) -> Response:
     return visit.render(
-        "evidence", rulings=inquiries.RULINGS, verdict=verdict, own_key=str(visit.service.chain.keys[0].key)
+        "evidence", rulings=operations.RULINGS, verdict=verdict, own_key=str(visit.service.chain.keys[0].key)
     )
 
 
@@ -105,7 +105,7 @@ def verify(visit: Visit) -> Response:
             raise InvalidInput("Choose a bundle to check.")
         key = visit.fields.get("key", str(visit.service.chain.keys[0].key))
         try:
-            verdict = analysis.answer("check_bundle", visit.service, inquiries.CheckBundle(str(visit.upload), (key,)))
+            verdict = asking.answer("check_bundle", visit.service, operations.CheckBundle(str(visit.upload), (key,)))
         except InvalidInput as error:
             raise InvalidInput(str(error).replace(str(visit.upload), "The file")) from None
     return evidence(visit, verdict)

@@ -6,10 +6,10 @@ from importlib.resources import files
 from starlette.responses import Response
 
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service import analysis, inquiries
-from counterfoil.api.service.analysis import Download
+from counterfoil.api.service.forensics import asking, operations
+from counterfoil.api.service.forensics.asking import Download
 from counterfoil.ledger.errors import CounterfoilError
-from counterfoil.projections.views import Json
+from counterfoil.projections.state.views import Json
 
 PAGE_ROWS = 500
 
@@ -31,7 +31,7 @@ def download(visit: Visit) -> Download:
 
 @cache
 def examples() -> dict[str, str]:
-    text = (files("counterfoil.analytics") / "sql" / "examples.sql").read_text()
+    text = (files("counterfoil.analytics") / "engines/examples.sql").read_text()
     blocks = (block.strip().removeprefix("-- ").split("\n", 1) for block in text.split(";")[:-1])
     return dict(blocks)
 
@@ -39,7 +39,7 @@ def examples() -> dict[str, str]:
 def _views(visit: Visit) -> Json:
     try:
         if not _schema:
-            _schema.update(analysis.answer("schema", visit.service, inquiries.Analysis())["views"])
+            _schema.update(asking.answer("schema", visit.service, operations.Analysis())["views"])
     except CounterfoilError:
         return {}
     return _schema

@@ -1,0 +1,1 @@
+"""What runs SQL over the archive, and the views that it offers."""

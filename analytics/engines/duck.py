@@ -1,0 +1,153 @@
+"""DuckDB over the archive and the tail, pinned to one point in the log."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, NamedTuple
+
+import msgspec
+from duckdb import DuckDBPyConnection
+
+from counterfoil.analytics.archive import segments
+from counterfoil.analytics.archive.folder import Contents
+from counterfoil.analytics.moments import Moment, parse_moment
+from counterfoil.analytics.output.tables import Table
+from counterfoil.ledger.errors import InvalidInput, NotFound
+from counterfoil.ledger.format.times import format_time, parse_time, system_clock
+from counterfoil.projections.state.views import Json
+
+FETCH_ROWS = 2_048
+STRETCH_ENTRIES = 65_536
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+POSITION = re.compile(r"#?([0-9]{1,18})")
+
+
+class Point(NamedTuple):
+    """The log up to and including event ``seq``, with expiry judged at ``time``."""
+
+    seq: int
+    time: str
+
+
+class Select(NamedTuple):
+    """A question whose answer is rows, and what else the answer should say."""
+
+    sql: str
+    parameters: Parameters = ()
+    about: Mapping[str, Any] = {}
+    paged_by_seq: bool = False
+
+
+class Engine:
+    """``at`` is a seq or a time; without it, the engine stands at the last event."""
+
+    def __init__(self, contents: Contents, at: str | None = None, shared: DuckDBPyConnection | None = None) -> None:
+        self.contents = contents
+        self.others: list[Engine] = []  # of the further logs that the views span
+        self.connection = connection = shared or segments.connect()
+        with segments.columns_of(contents.tail) as select:
+            connection.execute(f"CREATE TABLE tail AS {select}")
+        self._everything = (
+            f"FROM {segments.parquet_scan(contents.segments)} UNION ALL " * bool(contents.segments) + "FROM tail"
+        )
+        connection.execute(f"CREATE VIEW stored AS {self._everything}")
+        self.point = Point(contents.chain.size - 1, contents.chain.time)
+        # `24h` counts back from the answer's own time, so that `--at` gives the same answer later.
+        # Only on a copy that has stopped growing is that time not the present.
+        self.now = system_clock()
+        if (self.now - parse_time(self.point.time)).total_seconds() < 60:
+            self.now = parse_time(self.point.time)
+        connection.execute("CREATE TABLE as_of AS SELECT ?::BIGINT AS seq, ?::TIMESTAMPTZ AS time", list(self.point))
+        if at is not None:
+            self.pin(self.resolve(at))
+        connection.execute(segments.sql_file("engines/views"))
+
+    def pin(self, point: Point) -> None:
+        """From now on, see nothing after ``point``."""
+        self.point, self.now = point, parse_time(point.time)
+        self.connection.execute(
+            f"CREATE OR REPLACE VIEW stored AS FROM ({self._everything}) WHERE seq <= {point.seq:d}"
+        )
+        self.connection.execute("UPDATE as_of SET seq = ?, time = ?::TIMESTAMPTZ", list(point))
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def as_of(self) -> Json:
+        """What every answer carries: its last event, and the signed checkpoint that covers it."""
+        checkpoint = self.contents.checkpoint
+        others = {"others": [other.as_of() for other in self.others]} if self.others else {}
+        return {**self.point._asdict(), "origin": checkpoint.origin, "checkpoint": checkpoint.note, **others}
+
+    def moment(self, text: str) -> Moment:
+        return parse_moment(text, self.now)
+
+    def resolve(self, at: str) -> Point:
+        """A position or a time as a point. A day means its end, or the present if that is sooner."""
+        if match := POSITION.fullmatch(at.strip()):
+            seq = int(match[1])
+            if seq > self.point.seq:
+                raise NotFound(f"There is no event {seq}: the last is {self.point.seq}. Write a date as 2026-03-14.")
+            return Point(seq, self.value("SELECT time FROM stored WHERE seq = ?", [seq]))
+        moment, present = self.moment(at), max(format_time(self.now), self.point.time)
+        if moment.first > present:
+            raise InvalidInput(f"{moment.first} is later than {present}, so what the log holds by then is not known.")
+        time = min(moment.last, present)
+        seq = self.value("SELECT max(seq) FROM stored WHERE time <= ?::TIMESTAMPTZ", [time])
+        if seq is None:
+            raise NotFound(f"The log begins at {self.value('SELECT time FROM stored WHERE seq = 0')}, after {time}.")
+        return Point(seq, time)
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> Iterator[Sequence[Any]]:
+        yield from self.table(sql, parameters).rows
+
+    def in_stretches(self, sql: str, parameters: Mapping[str, Any]) -> Iterator[Sequence[Any]]:
+        """Run ``sql`` for each stretch ``$low <= seq < $high`` in turn, so that no sort has to hold the whole log."""
+        for low in range(0, self.point.seq + 1, STRETCH_ENTRIES):
+            yield from self.rows(sql, {**parameters, "low": low, "high": low + STRETCH_ENTRIES})
+
+    def table(self, sql: str, parameters: Parameters = ()) -> Table:
+        """Streamed, on a cursor of its own, so that other statements can run meanwhile."""
+        cursor = self.connection.cursor().execute(sql, parameters)
+        pages = iter(lambda: cursor.fetchmany(FETCH_ROWS), [])
+        return Table([(name, str(kind)) for name, kind, *_ in cursor.description], chain.from_iterable(pages))
+
+    def write_parquet(self, sql: str, parameters: Parameters, path: Path) -> int:
+        self.connection.sql(sql, params=parameters or None).write_parquet(str(path), compression="zstd")
+        return int(self.value(f"SELECT count(*) FROM {segments.parquet_scan([path])}"))
+
+    def require_agent(self, agent_id: str | None) -> None:
+        if agent_id is not None and not self.value("SELECT 1 FROM stored WHERE agent_id = ? LIMIT 1", [agent_id]):
+            raise NotFound(f"No event up to {self.point.seq} names the agent {agent_id}.")
+
+    def records(self, sql: str, parameters: Parameters = ()) -> list[Json]:
+        """A small result as JSON objects."""
+        cursor = self.connection.execute(sql, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, map(_timed, row), strict=True)) for row in cursor.fetchall()]
+
+    def value(self, sql: str, parameters: Parameters = ()) -> Any:
+        rows = self.connection.execute(sql, parameters).fetchall()
+        return _timed(rows[0][0]) if rows else None
+
+    def load(self, name: str, columns: Mapping[str, str], rows: Iterable[Json]) -> None:
+        """Make a table of rows worked out in Python, by way of a file, so that they need not fit in memory."""
+        with NamedTemporaryFile(suffix=".jsonl") as lines:
+            lines.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
+            lines.flush()
+            path = segments.literal(segments.as_glob(lines.name))
+            source = f"read_json({path}, format = 'nd', columns = {dict(columns)!r})"
+            self.connection.execute(f"CREATE TABLE {name} AS FROM {source}")
+
+
+# The column `time` in the form that events use.
+TIME_TEXT = "strftime(make_timestamp(epoch_us(time)), '%Y-%m-%dT%H:%M:%S.%fZ')"
+
+
+def _timed(value: Any) -> Any:
+    return format_time(value) if isinstance(value, datetime) else value

@@ -1,0 +1,1 @@
+"""Rows as CSV, JSON, OCSF and charts."""

@@ -1,0 +1,1 @@
+"""Each question about the past: history, incident, state, what-if."""

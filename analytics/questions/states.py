@@ -1,0 +1,140 @@
+"""State at a point in the past. SQL picks the events that can matter, and the servers' own fold reads them."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from counterfoil.analytics.archive.segments import literal
+from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Parameters
+from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.entry import Event, parse_entry
+from counterfoil.projections import events
+from counterfoil.projections.history.explain import explain_decision
+from counterfoil.projections.history.replay import Replay
+from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, decide
+from counterfoil.projections.state.views import Json
+
+EXPIRED_TASKS = 1_000
+
+_ABOUT_FACTS = {events.FACTS_REPORTED, events.COMMIT_DECIDED, events.APPROVAL_ANSWERED}  # no check reads these
+
+# The events that a fold needs, given the table `needed` of task ids.
+NEEDED_CHANGES = (
+    f"type NOT IN ({', '.join(map(literal, sorted(events.STATELESS | _ABOUT_FACTS)))}) "
+    "AND (NOT starts_with(type, 'task.') OR task_id IN (FROM needed))"
+)
+
+# The tasks of $agent_id and all below them, given ``index_tasks``.
+DESCENDANTS = """
+WITH RECURSIVE line(task_id) AS (
+    SELECT task_id FROM issued WHERE agent_id = $agent_id
+    UNION SELECT issued.task_id FROM issued JOIN line ON parent_id = line.task_id
+) FROM line
+"""
+
+
+def index_tasks(engine: Engine) -> None:
+    engine.connection.execute(
+        "CREATE TABLE IF NOT EXISTS issued AS SELECT seq, task_id, agent_id, detail ->> 'parent_task_id' AS parent_id, "
+        "detail ->> 'expires_at' AS expires_at FROM stored WHERE type = 'task.issued'"
+    )
+
+
+def need_tasks(engine: Engine, select_ids: str, parameters: Parameters) -> None:
+    """Fill ``needed`` with these task ids and their ancestors'."""
+    index_tasks(engine)
+    engine.connection.execute(
+        f"CREATE OR REPLACE TABLE needed AS WITH RECURSIVE line(task_id) AS (({select_ids}) UNION "
+        "SELECT parent_id FROM issued JOIN line USING (task_id) WHERE parent_id IS NOT NULL) FROM line",
+        parameters,
+    )
+
+
+def change(seq: int, time: str, kind: str, actor: str, detail: str | bytes) -> Event:
+    """An event with only the members that a fold reads."""
+    return Event(seq=seq, time=time, type=kind, actor=actor, data=msgspec.Raw(detail), v=1, log="", prev="", key="")
+
+
+def _changes(engine: Engine, last_seq: int) -> Iterator[Event]:
+    sql = f"SELECT seq, {TIME_TEXT}, type, actor, detail FROM stored WHERE seq <= ? AND {NEEDED_CHANGES} ORDER BY seq"
+    return (change(*row) for row in engine.rows(sql, [last_seq]))
+
+
+def replay(engine: Engine, agent_id: str | None = None, expired_tasks: int = EXPIRED_TASKS) -> Json:
+    """Every task that had not expired, and the latest to expire. So the work does not grow with the log."""
+    engine.require_agent(agent_id)
+    own, parameters = "agent_id = coalesce($agent_id, agent_id)", {"agent_id": agent_id}
+    need_tasks(
+        engine,
+        f"(SELECT task_id FROM issued WHERE {own} AND expires_at >= $time) UNION "
+        f"(SELECT task_id FROM issued WHERE {own} AND expires_at < $time "
+        f"ORDER BY expires_at DESC, seq DESC LIMIT {expired_tasks:d})",
+        {**parameters, "time": engine.point.time},
+    )
+    view = Replay(_changes(engine, engine.point.seq)).view(engine.point.time, agent_id)
+    left_out = engine.value(f"SELECT count(*) FROM issued WHERE {own} AND task_id NOT IN (FROM needed)", parameters)
+    return {**view, "older_tasks_left_out": left_out}
+
+
+def who_can(engine: Engine, action: str, resource: str) -> Json:
+    """Puts the call to ``decide`` under every task that had not expired."""
+    time = engine.point.time
+    need_tasks(engine, "SELECT task_id FROM issued WHERE expires_at >= $time", {"time": time})
+    past = Replay(_changes(engine, engine.point.seq))
+    able = [
+        {**past.task_view(task_id, time), "on_behalf_of": past.state.lineage(task)[-1].receipt.delegator}
+        for task_id, task in past.state.tasks.items()
+        if decide(past.state, Question(task.receipt.agent_id, task_id, action, resource, ""), time) in WITHIN_TASK
+    ]
+    untyped = [f"A resource usually begins with its type, as in repo:{resource}."] * (not able and ":" not in resource)
+    untyped += ["The action has a contract, whose guard must pass too."] * (action in past.state.world.now.contracts)
+    return {"action": action, "resource": resource, "tasks": able, "notes": untyped + past.warnings()}
+
+
+def explain(engine: Engine, seq: int) -> Json:
+    engine.resolve(str(seq))
+    entry = engine.value("SELECT entry FROM stored WHERE seq = ?", [seq])
+    event = parse_entry(entry.encode(), seq)
+    if event.type not in events.DECISIONS:
+        raise InvalidInput(f"Event {seq} is {event.type}, and no decision. `counterfoil event {seq}` prints it.")
+    need_tasks(engine, "SELECT $task_id", {"task_id": events.data_of(event, events.DecisionMade).task_id})
+    past = Replay(_changes(engine, seq))
+    undelivered = engine.value("SELECT reported_seq FROM undelivered WHERE seq = ?", [seq])
+    notes = [f"The caller was told DENY: see event {undelivered}."] if undelivered else []
+    explanation = explain_decision(past, event)
+    outcomes = engine.records("FROM outcomes WHERE seq = ? ORDER BY reported_seq LIMIT 20", [seq])
+    notes += [
+        f"{one['reported_by']} reported the outcome as {one['outcome']}"
+        + f", with status {one['status']}" * (one["status"] is not None)
+        + f", in event {one['reported_seq']}."
+        for one in outcomes
+    ]
+    notes += [PERMISSION_ONLY] if explanation["decision"] == "ALLOW" and not outcomes else []
+    facts = {"delivered": not undelivered, "outcomes": outcomes, "entry": entry}
+    return {**explanation, **facts, "notes": notes + past.warnings()}
+
+
+def diff(engine: Engine, first: Point, second: Point, agent_id: str | None) -> Select:
+    """What has another status at ``second`` than at ``first``. The engine must stand at the later of them."""
+    engine.require_agent(agent_id)
+    sql = """
+    WITH things AS (
+        SELECT 'agent' AS kind, agent_id AS id, agent_id, registered_seq AS began, revoked_seq AS ended,
+               'revoked' AS ending, NULL::TIMESTAMPTZ AS expires_at FROM agents
+        UNION ALL SELECT 'task', task_id, agent_id, issued_seq, ended_seq, status, expires_at FROM tasks
+        UNION ALL SELECT 'api_key', key_id, if(role = 'agent', name, NULL), issued_seq, revoked_seq, 'revoked', NULL
+                  FROM api_keys
+    ), statuses AS (
+        SELECT *,
+            CASE WHEN began > $a THEN 'absent' WHEN ended <= $a THEN ending
+                 WHEN expires_at < $a_time::TIMESTAMPTZ THEN 'expired' ELSE 'active' END AS was,
+            CASE WHEN began > $b THEN 'absent' WHEN ended <= $b THEN ending
+                 WHEN expires_at < $b_time::TIMESTAMPTZ THEN 'expired' ELSE 'active' END AS became
+        FROM things
+    )
+    SELECT kind, id, agent_id, was, became, began AS began_seq, ended AS ended_seq
+    FROM statuses WHERE was <> became AND ($agent_id IS NULL OR agent_id = $agent_id) ORDER BY kind, began
+    """
+    parameters = {"a": first.seq, "a_time": first.time, "b": second.seq, "b_time": second.time, "agent_id": agent_id}
+    return Select(sql, parameters, {"from": first._asdict(), "to": second._asdict()})

@@ -1,0 +1,130 @@
+"""The standing reports. Each is SQL over the views, and shares no code with the rules that it checks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from counterfoil.analytics.engines.duck import Engine, Select
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter
+from counterfoil.analytics.reports import policy
+from counterfoil.analytics.reports.access_review import access_review
+
+BURST_DENIALS = 5
+BURST_GAP_SECONDS = 300.0
+QUIET_SECONDS = 3_600.0
+
+
+class Options(NamedTuple):
+    where: Filter
+    gap_seconds: float | None = None
+    min_denials: int | None = None
+
+
+def _late_allows(engine: Engine, options: Options) -> Select:
+    condition, parameters = options.where.sql()
+    # As tables their sizes are known, so DuckDB streams the decisions past them and not the other way.
+    engine.connection.execute("CREATE TABLE agent_ends AS SELECT agent_id, revoked_seq FROM agents")
+    engine.connection.execute("CREATE TABLE task_ends AS SELECT task_id, issued_seq, ended_seq, expires_at FROM tasks")
+    sql = f"""
+    SELECT seq, time, allowed.agent_id, task_id, action, resource,
+        CASE WHEN revoked_seq < seq THEN 'agent revoked in event ' || revoked_seq
+             WHEN ended_seq < seq THEN 'task ended in event ' || ended_seq
+             WHEN expires_at < time THEN 'task expired'
+             WHEN issued_seq IS NULL OR issued_seq > seq THEN 'no such task' END AS finding
+    FROM (FROM decisions WHERE decision = 'ALLOW' AND {condition}) allowed
+    LEFT JOIN agent_ends USING (agent_id) LEFT JOIN task_ends USING (task_id)
+    WHERE finding IS NOT NULL ORDER BY seq
+    """
+    examined = engine.value(f"SELECT count(*) FROM decisions WHERE decision = 'ALLOW' AND {condition}", parameters)
+    note = "ALLOWs after a revocation, completion or expiry, worked out apart from the rules. There should be none."
+    return Select(sql, parameters, {"summary": {"allows_examined": examined}, "notes": [note]})
+
+
+def _denial_bursts(engine: Engine, options: Options) -> Select:
+    condition, parameters = options.where.sql()
+    gap, least = options.gap_seconds or BURST_GAP_SECONDS, options.min_denials or BURST_DENIALS
+    sql = f"""
+    WITH denials AS (
+        SELECT seq, time, resource, code, if(starts_with(actor, 'agent:'), actor[7:], agent_id) AS agent_id
+        FROM decisions WHERE decision = 'DENY' AND {condition}
+    ), marked AS (
+        SELECT *, coalesce(epoch_us(time) - lag(epoch_us(time)) OVER own > $gap * 1e6, true) AS begins
+        FROM denials WINDOW own AS (PARTITION BY agent_id ORDER BY seq)
+    ), numbered AS (
+        SELECT *, sum(begins::INTEGER) OVER (PARTITION BY agent_id ORDER BY seq) AS burst FROM marked
+    )
+    SELECT agent_id, min(time) AS began, max(time) AS ended, count(*) AS denials, count(DISTINCT resource) AS resources,
+           list_sort(list(DISTINCT code)) AS codes, min(seq) AS first_seq, max(seq) AS last_seq
+    FROM numbered GROUP BY agent_id, burst HAVING count(*) >= $least ORDER BY first_seq
+    """
+    note = f"A burst is {least} or more denials of one agent, each within {gap:g} s of the one before."
+    return Select(sql, {**parameters, "gap": gap, "least": least}, {"notes": [note]})
+
+
+def _quiet_periods(engine: Engine, options: Options) -> Select:
+    where, gap = options.where, options.gap_seconds or QUIET_SECONDS
+    condition, parameters = Filter(agent_id=where.agent_id).sql()
+    sql = f"""
+    WITH marks AS (SELECT seq, time FROM stored WHERE {condition} UNION ALL SELECT NULL, time FROM as_of),
+    gaps AS (
+        SELECT greatest(lag(time) OVER run, $since::TIMESTAMPTZ) AS began, least(time, $until::TIMESTAMPTZ) AS ended,
+               lag(seq) OVER run AS after_seq, seq AS before_seq
+        FROM marks WINDOW run AS (ORDER BY seq NULLS LAST)
+    )
+    SELECT began, ended, (epoch_us(ended) - epoch_us(began)) / 1e6 AS seconds, after_seq, before_seq
+    FROM gaps WHERE after_seq IS NOT NULL AND seconds >= $gap ORDER BY after_seq
+    """
+    note = f"Periods of {gap:g} s or more with no event: idle agents, an outage, or agents that did not ask."
+    return Select(sql, {**parameters, "since": where.since, "until": where.until, "gap": gap}, {"notes": [note]})
+
+
+def _readers(engine: Engine, options: Options) -> Select:
+    condition, parameters = options.where.sql()
+    sql = f"""
+    SELECT seq, time, actor, detail ->> 'via' AS key_id, detail ->> 'what' AS what,
+           (detail ->> 'seq')::BIGINT AS read_seq
+    FROM stored WHERE type = 'log.read' AND {condition} ORDER BY seq
+    """
+    note = (
+        "Who queried or exported the log, or read a private part. `counterfoil event SEQ --private` shows a question."
+    )
+    return Select(sql, parameters, {"notes": [note]})
+
+
+def _clause_audit(engine: Engine, options: Options) -> Select:
+    condition, parameters = options.where.sql()
+    sql = f"""
+    WITH written AS (
+        SELECT detail -> 'terms' ->> 'action' AS action, (detail ->> 'version')::BIGINT AS contract,
+            unnest(json_transform(detail -> 'terms' -> 'clauses', '[{{"name":"VARCHAR","family":"VARCHAR"}}]')) AS one
+        FROM stored WHERE type = 'contract.published'
+    ), judged AS (SELECT seq, action, contract, violated, errors FROM commits WHERE {condition})
+    SELECT action, one.name AS clause, arg_max(one.family, contract) AS family, count(seq) AS judged,
+           count(*) FILTER (one.name IN violated) AS violated, count(*) FILTER (one.name IN errors) AS errors,
+           count(*) FILTER (list_concat(violated, errors) = [one.name]) AS stopped_alone,
+           max(seq) FILTER (list_concat(violated, errors) = [one.name]) AS last_seq
+    FROM written LEFT JOIN judged USING (action, contract) GROUP BY 1, 2 ORDER BY 1, 2
+    """
+    note = (
+        "`stopped_alone` counts commits that no other clause objected to. A clause with none may be untested, not idle."
+    )
+    return Select(sql, parameters, {"notes": [note]})
+
+
+REPORTS: dict[str, Callable[[Engine, Options], Select]] = {
+    "late-allows": _late_allows,
+    "denial-bursts": _denial_bursts,
+    "access-review": lambda engine, options: access_review(engine, options.where),
+    "quiet-periods": _quiet_periods,
+    "readers": _readers,
+    "clause-audit": _clause_audit,
+    "blocked-actions": lambda engine, options: policy.blocked_actions(engine, options.where),
+    "policy-cost": lambda engine, options: policy.policy_cost(engine, options.where),
+    "solvability": lambda engine, options: policy.solvability(engine, options.where),
+}
+
+
+def report(engine: Engine, name: str, options: Options) -> Select:
+    engine.require_agent(options.where.agent_id)
+    select = REPORTS[name](engine, options)
+    notes = [*select.about["notes"], *[PERMISSION_ONLY] * ("chart" not in select.about)]
+    return select._replace(about={"report": name, "filter": options.where.given(), **select.about, "notes": notes})

@@ -1,0 +1,69 @@
+"""The command line's two ways to a log: opening it directly, or through a server."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.service.core import Service
+from counterfoil.api.service.forensics import reading
+from counterfoil.api.service.oversight import status
+from counterfoil.api.service.requests import parse_request
+from counterfoil.api.settings import Settings
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.notes import VerifierKey
+from counterfoil.ledger.verify.sources import Source, StoreSource
+from counterfoil.projections.state.views import Json
+
+# A person can wait longer than an agent's call can.
+LOCAL_DEADLINE_SECONDS = 30
+
+
+class Backend(Protocol):
+    def call(self, name: str, fields: Json, idempotency_key: str | None = None) -> Any:
+        """Run one of ``OPERATIONS``."""
+
+    def checkpoint(self) -> str: ...
+
+    def witnessed(self) -> str:
+        """Cosigned checkpoints, not yet verified. Read them before ``source``."""
+
+    def trust(self) -> tuple[Sequence[VerifierKey], Sequence[Checkpoint]]:
+        """Keys and checkpoints kept apart from the log. Read them before ``source``, which may grow."""
+
+    def source(self) -> Source: ...
+
+    def close(self) -> None: ...
+
+
+class LocalBackend:
+    def __init__(self, settings: Settings, ask_passphrase: Callable[[], str] | None = None) -> None:
+        self.service = Service(settings, deadline_seconds=LOCAL_DEADLINE_SECONDS, ask_passphrase=ask_passphrase)
+
+    def call(self, name: str, fields: Json, idempotency_key: str | None = None) -> Any:
+        operation = OPERATIONS[name]
+        return operation.run(self.service, Caller.local(idempotency_key), parse_request(operation.request, fields))
+
+    def checkpoint(self) -> str:
+        return reading.checkpoint(self.service)
+
+    def witnessed(self) -> str:
+        return status.witnessed(self.service)
+
+    def trust(self) -> tuple[Sequence[VerifierKey], Sequence[Checkpoint]]:
+        held = self.service.home.last_checkpoint.read()
+        return self.service.home.trusted_keys(), [held] if held else []
+
+    def source(self) -> Source:
+        return StoreSource(self.service.store, keeps_private_parts=not self.service.home.is_mirror)
+
+    def close(self) -> None:
+        self.service.close()
+
+
+def open_backend(settings: Settings, ask_passphrase: Callable[[], str] | None = None) -> Backend:
+    if settings.url:
+        from counterfoil.api.remote import RemoteBackend
+
+        return RemoteBackend(settings.url, settings.api_key)
+    return LocalBackend(settings, ask_passphrase)

@@ -1,0 +1,185 @@
+"""Commands for contracts, facts, commits and approvals."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from counterfoil.api.cli import describe, terminal
+from counterfoil.api.cli.invocation import (
+    FINDING,
+    Invocation,
+    idempotency_option,
+    invoked,
+    invoked_alone,
+    note_option,
+    reason_option,
+)
+from counterfoil.api.service.bodies import parse_json
+from counterfoil.api.tomlfile import in_file, read_toml, table
+from counterfoil.ledger.errors import InvalidInput
+from counterfoil.projections.rules.shared.contracts import Terms, check_terms
+from counterfoil.projections.state.views import Json
+
+
+def _terms_in(file: Path) -> tuple[Terms, list[str]]:
+    with in_file(file):
+        terms = table(Terms, read_toml(file))
+    try:
+        return terms, check_terms(terms)
+    except InvalidInput as error:
+        raise InvalidInput(f"{file}: {error}") from None
+
+
+def values_of(pairs: tuple[str, ...]) -> Json:
+    """NAME=VALUE, where the value is JSON, or else text."""
+    values = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals or name in values:
+            raise InvalidInput(f"Write each as NAME=VALUE, and each name once: {name}")
+        if text in ("True", "False", "TRUE", "FALSE"):
+            raise InvalidInput(f"Write {name}={text.lower()}, or put it in double quotes if it is text.")
+        try:
+            values[name] = parse_json(text)
+        except InvalidInput:
+            values[name] = text
+        if isinstance(values[name], float) and text != repr(values[name]):
+            raise InvalidInput(f"Write {name}={values[name]!r}, or put it in double quotes if it is text.")
+    return values
+
+
+def _verdict(answer: Json) -> list[str]:
+    why = [f"{name}: {when}" for name, when in answer.get("clauses", {}).items()]
+    why += [f"{name}: {error}" for name, error in answer.get("errors", {}).items()]
+    shown = answer.get("effect") or answer.get("values", {})
+    why += [
+        f"{name} {'now has' if answer['committed'] else 'has'} {describe.pairs(values, verbatim=True) or 'nothing'}"
+        for name, values in shown.items()
+    ]
+    return [f"{answer['decision']}: {answer['reason']} (event {answer['seq']})", *terminal.indented(why)]
+
+
+@click.group()
+def contract() -> None:
+    """Check, publish, list and withdraw contracts."""
+
+
+@contract.command("lint")
+@click.argument("file", type=Path)
+@invoked_alone
+def lint(run: Invocation, file: Path) -> None:
+    """Check a contract's TOML file, with no log."""
+    terms, warnings = _terms_in(file)
+    lines = [f"{file} is a contract for {terms.action}.", *(f"Warning: {warning}" for warning in warnings)]
+    run.show({"action": terms.action, "warnings": warnings}, *lines)
+
+
+@contract.command("publish")
+@click.argument("file", type=Path)
+@note_option
+@idempotency_option
+@invoked
+def publish(run: Invocation, file: Path, **fields: Any) -> None:
+    """Put a contract in force. Its action can then only be committed."""
+    made = run.call("publish_contract", terms=msgspec.json.decode(msgspec.json.encode(_terms_in(file)[0])), **fields)
+    told = f"was published in event {made['seq']}" if made["changed"] else "already says this"
+    warnings = (f"Warning: {warning}" for warning in made["warnings"])
+    run.show(made, f"Version {made['version']} of the contract for {made['action']} {told}.", *warnings)
+
+
+@contract.command("list")
+@invoked
+def list_contracts(run: Invocation) -> None:
+    """List the contracts in force."""
+    listed = run.call("list_contracts")
+    rows = [{**one, "clauses": [clause["name"] for clause in one["clauses"]]} for one in listed["contracts"]]
+    run.show(listed, *terminal.records(rows, "action", "version", "guard", "clauses", "approval"))
+
+
+@contract.command("withdraw")
+@click.argument("action")
+@reason_option
+@note_option
+@idempotency_option
+@invoked
+def withdraw(run: Invocation, **fields: Any) -> None:
+    """End a contract, so that its action is authorized like any other."""
+    made = run.call("withdraw_contract", **fields)
+    run.show(made, f"Withdrew the contract for {fields['action']} in event {made['seq']}.")
+
+
+@click.command()
+@click.argument("resource")
+@click.argument("changes", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--if-version", type=click.IntRange(0), metavar="N", help="Change them only if they are at this version.")
+@note_option
+@idempotency_option
+@invoked
+def facts(run: Invocation, resource: str, changes: tuple[str, ...], **fields: Any) -> None:
+    """Show a resource's facts, or report changes to them.
+
+    A value is JSON, or else text. null removes a fact.
+    """
+    if changes:
+        made = run.call("report_facts", resource=resource, facts=values_of(changes), **fields)
+        run.show(made, f"{resource} is at version {made['version']}, by event {made['seq']}.")
+    else:
+        found = run.call("show_facts", resource=resource)
+        run.show(
+            found, f"{resource} at version {found['version']}", *terminal.indented(terminal.fields(found["facts"]))
+        )
+
+
+@click.command()
+@click.option("--agent", "agent_id", required=True, metavar="ID")
+@click.option("--task", "task_id", required=True, metavar="ID")
+@click.option("--action", required=True, metavar="NAME")
+@click.option("--resource", required=True, metavar="NAME")
+@click.option("--arg", "args", multiple=True, metavar="NAME=VALUE", help="For the contract's clauses and effect.")
+@click.option("--observed", metavar="JSON", help="The epoch and versions that were read, for a freshness guard.")
+@idempotency_option
+@invoked
+def commit(run: Invocation, args: tuple[str, ...], observed: str | None, **fields: Any) -> None:
+    """Decide a call that has a contract. Only ALLOW exits with 0."""
+    with run.denying():
+        read = observed and parse_json(observed, "--observed")
+        answer = run.call("commit", args=values_of(args), observed=read, **fields)
+    run.show(answer, *_verdict(answer))
+    sys.exit(0 if answer["decision"] == "ALLOW" else FINDING)
+
+
+@click.group()
+def approval() -> None:
+    """List, approve and refuse commits that wait for a person."""
+
+
+@approval.command("list")
+@invoked
+def list_approvals(run: Invocation) -> None:
+    """List those that are waiting."""
+    listed = run.call("list_approvals")
+    run.show(
+        listed,
+        *terminal.records(listed["approvals"], "seq", "agent_id", "action", "resource", "args", "facts", "until"),
+    )
+
+
+def _answering(approved: bool) -> Any:
+    @click.argument("seq", type=click.IntRange(0))
+    @reason_option
+    @note_option
+    @idempotency_option
+    @invoked
+    def answer(run: Invocation, **fields: Any) -> None:
+        made = run.call("answer_approval", approved=approved, **fields)
+        told = f"{'Approved' if approved else 'Refused'} in event {made['seq']}."
+        run.show(made, told, *(_verdict(made["commit"]) if made["commit"] else ()))
+        sys.exit(FINDING if made["commit"] and not made["commit"]["committed"] else 0)
+
+    return answer
+
+
+approval.command("approve", help="Approve one. Its guard runs again, and exit status 1 is a block.")(_answering(True))
+approval.command("refuse", help="Refuse one.")(_answering(False))

@@ -1,0 +1,131 @@
+"""The command that imports other systems' logs."""
+
+import dataclasses
+import gzip
+import json
+import sqlite3
+import sys
+import zlib
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import click
+
+from counterfoil.api.cli import describe, terminal
+from counterfoil.api.cli.commands.replicate import stop_on_signals
+from counterfoil.api.cli.connections import kafka_of
+from counterfoil.api.cli.invocation import BAD_INPUT, Invocation, invoked
+from counterfoil.api.importers.pipeline import FORMATS, REMOTE_BATCH_BYTES, Intake, decisions_in, format_of
+from counterfoil.api.importers.reading import Text
+from counterfoil.api.importers.records import Options, assignments
+from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.files import open_input
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.verify.verifier import Progress
+from counterfoil.projections.state.views import Json
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, type=Path, metavar="FILE...")
+@click.option("--input-format", "kind", type=click.Choice(FORMATS), help="Default: told from each file.")
+@click.option(
+    "--map", "mapped", multiple=True, metavar="FIELD=COLUMN", help="Where a field is; in JSON, a dotted path."
+)
+@click.option("--set", "fixed", multiple=True, metavar="FIELD=VALUE", help="For records that lack it.")
+@click.option("--zone", metavar="ZONE", help="Of times that name none, such as Europe/Berlin. Default: UTC")
+@click.option("--preview", is_flag=True, help="Count, and record nothing.")
+@click.option("--kafka", envvar="COUNTERFOIL_KAFKA", metavar="HOST:PORT", help="The brokers, for --topic.")
+@click.option("--topic", metavar="NAME", help="Follow this Kafka topic, in place of files.")
+@click.option("--once", is_flag=True, help="Stop at the topic's end.")
+@invoked
+def import_logs(
+    run: Invocation,
+    files: tuple[Path, ...],
+    kind: str | None,
+    mapped: tuple[str, ...],
+    fixed: tuple[str, ...],
+    zone: str | None,
+    preview: bool,
+    kafka: str | None,
+    topic: str | None,
+    once: bool,
+) -> None:
+    """Record other systems' allows and denials from their logs.
+
+    It reads OPA, Cerbos, Kubernetes audit, CloudTrail, Squid, auditd, transcripts, CSV and JSON
+    Lines, gzipped or not. Running it again adds nothing. If a record is rejected the rest are
+    still recorded, and the exit status is 2.
+    """
+    options, formats = Options(kind, assignments(mapped), assignments(fixed), zone), {}
+    if bool(files) == bool(topic) or (topic and (preview or not kafka)):
+        raise InvalidInput("Name files, or else a --topic and its --kafka. A preview is for files.")
+    send = _Rehearsal(run) if preview else lambda batch: run.call("report_denials", denials=batch)
+
+    def make_intake(also: Callable[[Json], None] = lambda rejection: None) -> Intake:
+        def rejected(rejection: Json) -> None:
+            terminal.note("{file}:{line}: {cause}".format_map(rejection))
+            also(rejection)
+
+        return Intake(send, options, rejected, REMOTE_BATCH_BYTES if run.settings.url else None)
+
+    if settings := topic and kafka_of(kafka, topic):
+        from counterfoil.api.importers.topic import consume
+
+        origin = Checkpoint.parse(run.backend.checkpoint()).origin
+        tally = consume(settings, options, make_intake, once, stop_on_signals(), origin)
+    else:
+        for path in files:
+            if not path.exists():
+                raise InvalidInput(f"There is no file {path}. Nothing was imported.")
+        intake = make_intake()
+        with terminal.progress_bar() as progress:
+            formats = {str(path): _import_file(path, intake, options, progress) for path in files}
+        tally = intake.tally
+    added = f"{'would add' if preview else 'added'} {tally.added:,}"
+    counts = f"Read {tally.read:,}: {added}, repeated {tally.repeated:,}, rejected {tally.rejected:,}."
+    others = f" {describe.count(tally.passed_over, 'other record')} held no decision." * bool(tally.passed_over)
+    run.show(
+        {**dataclasses.asdict(tally), "formats": formats},
+        *(f"{name}: {kind}" for name, kind in formats.items()),
+        counts + others,
+    )
+    sys.exit(BAD_INPUT if tally.rejected and files else 0)
+
+
+def _import_file(path: Path, intake: Intake, options: Options, progress: Progress) -> str:
+    with open_input(path) as file:
+        size = path.stat().st_size if file.seekable() else 0
+        try:
+            text = Text(file)
+            kind = format_of(text, options)
+
+            def shown() -> Any:
+                for count, found in enumerate(decisions_in(text, kind, options) if text.head.strip() else ()):
+                    if size and count % 1_024 == 0:
+                        progress(path.name, file.tell(), size)
+                    yield found
+
+            intake.take(kind, shown(), str(path))
+        except (EOFError, zlib.error, gzip.BadGzipFile, InvalidInput) as error:
+            intake.flush()
+            cause = str(error) if isinstance(error, InvalidInput) else "Its gzip is damaged or cut short."
+            raise InvalidInput(f"{path}: {cause} Until then, {intake.tally.added:,} were added.") from None
+    intake.flush()
+    return kind
+
+
+class _Rehearsal:
+    """Asks the log which records it lacks, and remembers on disk those that this run would have added."""
+
+    def __init__(self, run: Invocation) -> None:
+        self._run, self._seen = run, sqlite3.connect("")
+        self._seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    def __call__(self, batch: list[Json]) -> Json:
+        insert = "INSERT OR IGNORE INTO seen VALUES (?)"
+        digests = (sha256(json.dumps(record, sort_keys=True).encode()).digest() for record in batch)
+        new = [one for one, digest in zip(batch, digests, strict=True) if self._seen.execute(insert, [digest]).rowcount]
+        added = self._run.call("report_denials", denials=new, preview=True)["added"] if new else 0
+        return {"added": added, "repeated": len(batch) - added}

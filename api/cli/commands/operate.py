@@ -1,0 +1,173 @@
+"""Commands that set up, run and maintain a log."""
+
+import os
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import click
+from click.core import ParameterSource
+
+from counterfoil.api.cli import describe, terminal
+from counterfoil.api.cli.connections import kafka_of, kafka_options, webhook_of, webhook_option
+from counterfoil.api.cli.invocation import (
+    PORT,
+    Duration,
+    Invocation,
+    host_option,
+    invoked,
+    max_task_ttl_option,
+    server_role_option,
+    setting,
+)
+from counterfoil.api.logs import log_with_times
+from counterfoil.api.service.authority import issuing
+from counterfoil.api.service.core import Service
+from counterfoil.api.settings import DEFAULT_PORT, DEFAULT_VERIFY_SECONDS
+from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.home import Home
+from counterfoil.ledger.store import open_store
+from counterfoil.projections.state import rebuild as rebuilding
+from counterfoil.projections.state.views import Json
+
+
+@click.command()
+@click.option("--origin", required=True, metavar="NAME", help="The log's name, such as ledger.example.com/prod.")
+@click.option("--passphrase", "ask", is_flag=True, help="Ask for a passphrase to keep the signing key under.")
+@server_role_option
+@invoked
+def init(run: Invocation, origin: str, ask: bool, server_role: str | None) -> None:
+    """Create a log, its signing key and a first admin key."""
+    run.require_direct_access()
+    settings = run.settings
+    if ask:
+        passphrase = click.prompt("Passphrase", hide_input=True, confirmation_prompt=True, err=True)
+        settings = replace(settings, key_passphrase=passphrase)
+    made = issuing.init(settings, origin, server_role)
+    show_created(run, made)
+
+
+def show_created(run: Invocation, made: Json, *remarks: str) -> None:
+    run.show(
+        made,
+        f"Created {made['origin']} in {made['store']}.",
+        *terminal.indented(terminal.fields({"verifier key": made["verifier_key"], "admin key": made["admin_key"]})),
+        "Give the verifier key to whoever will check the log. The admin key is shown only this once.",
+        f"Back up {made['home']}/keys: without it, nothing more can be added to the log.",
+        *remarks,
+    )
+
+
+@click.command()
+@host_option
+@click.option("--port", type=PORT, default=DEFAULT_PORT, show_default=True, help="0 picks a free one.")
+@max_task_ttl_option
+@kafka_options
+@click.option(
+    "--witness",
+    "witnesses",
+    multiple=True,
+    metavar="VKEY@URL",
+    envvar="COUNTERFOIL_WITNESSES",
+    show_envvar=True,
+    help="Collect this witness's cosignatures.",
+)
+@setting("--verify-every", type=Duration(), help="The pause between checks of the whole log. Default: 1h")
+@webhook_option
+@invoked
+def serve(
+    run: Invocation,
+    host: str,
+    port: int,
+    kafka: str | None,
+    kafka_topic: str | None,
+    witnesses: tuple[str, ...],
+    verify_every: float | None,
+    webhook_url: str | None,
+) -> None:
+    """Serve the API and the console, and relay to Kafka if it is set."""
+    from counterfoil.api.background.cosignatures import parse_witnesses
+    from counterfoil.api.background.duties import Duties, in_background
+    from counterfoil.api.console.app import Console
+    from counterfoil.api.console.settings import console_settings
+    from counterfoil.api.http import server
+
+    duties = Duties(
+        kafka_of(kafka, kafka_topic),
+        parse_witnesses(witnesses),
+        verify_every or DEFAULT_VERIFY_SECONDS,
+        webhook_of(webhook_url),
+    )
+    log_with_times()
+    if Home(run.settings.home).is_mirror:
+        raise InvalidInput(f"{run.settings.home} is a mirror's home. To serve it, run `counterfoil mirror --port`.")
+    with (
+        Service(run.settings, ask_passphrase=run.ask_passphrase) as service,
+        server.listen(host, port) as listener,
+        in_background(run.settings, duties),
+    ):
+        url = server.url_of(listener)
+
+        def ready() -> None:
+            origin, size = service.chain.key.name, service.chain.size
+            run.show({"url": url, "origin": origin, "size": size}, f"Serving {origin} ({size:,} entries) on {url}")
+
+        server.serve(service, listener, Console(service, console_settings(url, os.environ)).extras(), ready)
+
+
+@click.command()
+@click.option("--events", type=click.IntRange(1), default=5_000, show_default=True, help="How long a log to write.")
+@click.option("--no-serve", is_flag=True, help="Stop at the end, and leave no server running.")
+@click.option("--port", type=PORT, help=f"Default: {DEFAULT_PORT}, or a free one if that is taken.")
+@invoked
+def demo(run: Invocation, events: int, no_serve: bool, port: int | None) -> None:
+    """Play a synthetic incident, then verify, replay and query it.
+
+    A configured home and database are used if they are empty. Otherwise the demo takes a new
+    folder under ./counterfoil-demo, and never writes into an existing log.
+    """
+    from counterfoil.api.cli.tour import run_demo
+
+    home_given = click.get_current_context().get_parameter_source("home") != ParameterSource.DEFAULT
+    run_demo(run, home_given, events, not no_serve, port)
+
+
+@click.command()
+@server_role_option
+@invoked
+def migrate(run: Invocation, server_role: str | None) -> None:
+    """Bring the database's schema up to date, as its owner."""
+    from counterfoil.ledger.store import schema
+
+    run.require_direct_access()
+    with closing(open_store(run.settings.database_url, Home(run.settings.home).embedded_store_path)) as store:
+        if store.revision() is None:
+            store.require_current_schema()
+        schema.migrate(store, server_role)
+        run.show({"revision": store.revision()}, f"The schema of {store.label} is at revision {store.revision()}.")
+
+
+@click.command()
+@invoked
+def rebuild(run: Invocation) -> None:
+    """Make the tree hashes and lookups again from the entries.
+
+    Run it as the database's owner. Servers deny until it ends.
+    """
+    run.require_direct_access()
+    with Service(run.settings) as service, terminal.progress_bar() as progress:
+        size = rebuilding.rebuild(service.store, service.home, progress)
+    run.show({"size": size}, f"Rebuilt from {size:,} verified entries.")
+
+
+@click.command()
+@invoked
+def archive(run: Invocation) -> None:
+    """Bring the Parquet archive up to date, so that no query waits."""
+    if sys.stderr.isatty():
+        terminal.note("Archiving…")
+    done = run.call("update_archive")
+    run.show(
+        done,
+        f"{done['archived']:,} of {done['size']:,} entries are in {describe.count(done['segments'], 'segment')}.",
+    )

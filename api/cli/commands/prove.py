@@ -1,0 +1,186 @@
+"""Commands that take evidence out of a log, and check it."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import msgspec
+
+from counterfoil.analytics.evidence.verify import is_bundle
+from counterfoil.api.cli import describe, terminal
+from counterfoil.api.cli.invocation import COULD_NOT_CHECK, FINDING, Invocation, invoked, log_key, verifier_key
+from counterfoil.api.service.forensics.verifying import verify_entry, verify_evidence, verify_log
+from counterfoil.ledger.errors import InvalidInput, Tampered, Unavailable
+from counterfoil.ledger.files import read_text
+from counterfoil.ledger.format.checkpoint import Checkpoint, InclusionProof
+from counterfoil.ledger.format.notes import VerifierKey, encode_base64
+from counterfoil.ledger.format.quorum import Quorum
+from counterfoil.ledger.verify import export as exporting
+from counterfoil.ledger.verify.sources import ExportSource, checkpoint_path, read_checkpoints, witnessed_path
+from counterfoil.ledger.verify.verifier import Verdict
+
+_EXIT = {"intact": 0, "tampered": FINDING, "unverifiable": COULD_NOT_CHECK}
+
+
+@click.command()
+@click.argument("file", required=False, type=Path)
+@click.option("--key", "keys", multiple=True, metavar="VKEY", help="A verifier key that you trust, or a file with one.")
+@click.option("--checkpoint", "held", multiple=True, type=Path, metavar="HELD", help="A checkpoint kept elsewhere.")
+@click.option("--deep", is_flag=True, help="Also check every signature, and derive every decision again.")
+@click.option("--witness", "witnesses", multiple=True, metavar="VKEY", help="A witness's key, or a file with one.")
+@click.option("--quorum", "needed", type=int, metavar="K", help="How many of them must have cosigned. Default: all")
+@click.option("--proof", type=Path, metavar="PROOF", help="FILE is one entry, and this is its proof file.")
+@invoked
+def verify(
+    run: Invocation,
+    file: Path | None,
+    keys: tuple[str, ...],
+    held: tuple[Path, ...],
+    deep: bool,
+    witnesses: tuple[str, ...],
+    needed: int | None,
+    proof: Path | None,
+) -> None:
+    """Check the store, a server, an export or an evidence bundle.
+
+    The store is checked against the home's key and last checkpoint too. A server or a file is
+    checked against only what you pass. --key defaults to COUNTERFOIL_VERIFIER_KEY.
+    """
+    trusted = [log_key(text) for text in keys or os.environ.get("COUNTERFOIL_VERIFIER_KEY", "").split()]
+    checkpoints = [one for path in held for one in read_checkpoints(path)]
+    quorum = None
+    if witnesses or needed is not None:
+        quorum = Quorum(
+            [verifier_key(text.partition("@http")[0]) for text in witnesses],
+            len(witnesses) if needed is None else needed,
+        )
+        if proof or (file and is_bundle(file)):
+            raise InvalidInput("Witnesses cosign a log. Pass --witness when you verify the log or an export of it.")
+    if proof:
+        if not file or not trusted or held or deep:
+            raise InvalidInput("--proof goes with a FILE that holds one entry and with --key, and with nothing else.")
+        verdict = verify_entry(_entry_in(file), read_text(proof), trusted)
+    elif file and is_bundle(file):
+        if held:
+            raise InvalidInput(
+                "A bundle lacks the proof that would join it to a held checkpoint. Take the file `checkpoint` "
+                "out of it, and pass both checkpoints when you verify the log, or an export made after the bundle."
+            )
+        verdict = verify_evidence(file, trusted, deep)
+    elif file:
+        offered = read_checkpoints(beside) if quorum and (beside := witnessed_path(file)).exists() else []
+        with terminal.progress_bar() as progress:
+            verdict = verify_log(ExportSource(file), trusted, checkpoints, deep, progress, quorum, offered)
+    else:
+        verdict = _verify_live(run, trusted, checkpoints, deep, quorum)
+    lines = describe.verdict(verdict)
+    if proof and verdict.status == "intact":
+        lines = [f"INTACT: the entry is in {verdict.origin}, under a checkpoint of size {verdict.size:,}."]
+        lines += terminal.indented(
+            terminal.fields({"event": InclusionProof.parse(read_text(proof)).seq, "root": verdict.root})
+        )
+    run.show(msgspec.to_builtins(verdict), *lines)
+    sys.exit(_EXIT[verdict.status])
+
+
+def _entry_in(file: Path) -> bytes:
+    """An entry as `event` prints it, or as the `entry` of a saved JSON answer."""
+    text = read_text(file).removesuffix("\n")
+    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return bytes(json.loads(text)["entry"].encode())
+    return text.encode()
+
+
+def _verify_live(
+    run: Invocation, trusted: list[VerifierKey], held: list[Checkpoint], deep: bool, quorum: Quorum | None
+) -> Verdict:
+    try:
+        own_keys, own_checkpoints = run.backend.trust()
+        offered = Checkpoint.parse_all(notes) if quorum and (notes := run.backend.witnessed()) else []
+        source = run.backend.source()
+    except Unavailable as obstacle:
+        return Verdict("unverifiable", 0, problem=str(obstacle))
+    with terminal.progress_bar() as progress:
+        verdict = verify_log(source, trusted or own_keys, [*held, *own_checkpoints], deep, progress, quorum, offered)
+    if verdict.status == "intact":
+        try:
+            if rebuilt := run.call("verify_archive")["rebuilt"]:
+                raise Tampered(
+                    f"The log is intact, but these archive segments were damaged or edited: {', '.join(rebuilt)}. "
+                    "They have been rebuilt, and the old files kept as .damaged. Run again any query that read them."
+                )
+        except Tampered as finding:
+            verdict.status, verdict.problem = "tampered", str(finding)
+        except Unavailable as obstacle:
+            verdict.warnings.append(f"The archive was not checked. {obstacle}")
+    return verdict
+
+
+@click.command()
+@click.option("--witnessed", is_flag=True, help="Print the latest that each witness cosigned instead.")
+@invoked
+def checkpoint(run: Invocation, witnessed: bool) -> None:
+    """Print the signed checkpoint, to keep somewhere else."""
+    if witnessed:
+        if not (notes := run.backend.witnessed()):
+            raise Unavailable("No witness has cosigned yet. `counterfoil status` lists them.")
+        run.show({"checkpoints": [one.note for one in Checkpoint.parse_all(notes)]}, *notes.splitlines())
+        return
+    parsed = Checkpoint.parse(run.backend.checkpoint())
+    document = {
+        "origin": parsed.origin,
+        "size": parsed.size,
+        "root": encode_base64(parsed.root),
+        "checkpoint": parsed.note,
+    }
+    run.show(document, *parsed.note.splitlines())
+
+
+@click.command()
+@click.argument("file", type=Path)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@invoked
+def export(run: Invocation, file: Path, force: bool) -> None:
+    """Write all entries to FILE, with FILE.checkpoint beside it."""
+    exporting.check_target(file, force)
+    run.call("announce_export")
+    witnessed = run.backend.witnessed()
+    with terminal.progress_bar() as progress:
+        head, damage = exporting.export(run.backend.source(), file, progress, witnessed)
+    if damage:
+        raise Tampered(f"{file} holds the log as it stands, and it is damaged. {damage}")
+    beside = checkpoint_path(file)
+    run.show(
+        {"file": str(file), "checkpoint_file": str(beside), "size": head.size},
+        f"Wrote {head.size:,} entries to {file}, and {beside}."
+        + f" Cosignatures are in {witnessed_path(file)}." * bool(witnessed),
+    )
+
+
+@click.command()
+@click.argument("seq", type=click.IntRange(0))
+@click.option("--private", is_flag=True, help="Print its private part instead. The reading is recorded.")
+@invoked
+def event(run: Invocation, seq: int, private: bool) -> None:
+    """Print one entry, as it was signed."""
+    answer = run.call("private" if private else "event", seq=seq)
+    if private:
+        gone = "It has been erased, or the entry was restored without it."
+        shown = gone if answer["erased"] else json.dumps(answer["private"], indent=2, ensure_ascii=False)
+        run.show(answer, *shown.split("\n"))
+    elif run.as_json or sys.stdout.isatty():
+        run.show(answer, answer["entry"])
+    else:
+        click.echo(answer["entry"].encode())  # exact bytes, for `verify --proof`
+
+
+@click.command()
+@click.argument("seq", type=click.IntRange(0))
+@invoked
+def proof(run: Invocation, seq: int) -> None:
+    """Print the C2SP proof file that one entry is in the log."""
+    text = run.call("proof", seq=seq)
+    run.show({"seq": seq, "proof": text}, *text.splitlines())

@@ -1,0 +1,90 @@
+"""Commands that erase private parts, and that prevent it."""
+
+from typing import Any
+
+import click
+
+from counterfoil.api.cli import describe, terminal
+from counterfoil.api.cli.answers import period
+from counterfoil.api.cli.invocation import Invocation, idempotency_option, invoked, note_option, reason_option
+from counterfoil.ledger.format.times import add_seconds
+from counterfoil.projections.state.views import Json
+
+
+@click.command()
+@click.option("--event", "seqs", multiple=True, type=click.IntRange(0), metavar="SEQ", help="Repeat for more.")
+@click.option("--agent", "agent_id", metavar="ID", help="Events of this agent and its keys.")
+@click.option("--before", "--older-than", metavar="TIME", help="Such as 2026-01-01, or 90d.")
+@reason_option
+@click.option("--preview", is_flag=True, help="Show what would be erased, and stop.")
+@click.option("--yes", is_flag=True, help="Erase without showing and asking.")
+@note_option
+@invoked
+def erase(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
+    """Erase private parts by event, agent or age, after a preview.
+
+    Selectors narrow one another. The entries, their proofs and every decision stay as they are.
+    """
+    if preview or not yes:
+        seen = run.call("erase", preview=True, **fields)
+        if preview:
+            run.show(seen, *_outcome("Would erase", seen), "Nothing was erased.")
+            return
+        if seen["parts"]:
+            terminal.confirm(_outcome("Would erase", seen), "Erase these? They cannot be brought back.")
+        # Exactly what was shown: no later event, and the same cut-off.
+        until = seen["filter"].get("until")
+        fields |= {"at": seen["as_of"]["seq"], "before": until and add_seconds(until, 1e-6)}
+    done = run.call("erase", preview=False, **fields)
+    recorded = [f"Recorded in event {', '.join(map(str, done['seqs'][:10]))}."] if done["seqs"] else []
+    run.show(done, *_outcome("Erased", done), *recorded, *done["notes"])
+
+
+def _outcome(verb: str, answer: Json) -> list[str]:
+    listed = ", ".join(map(str, answer["examples"])) + ", …" * (answer["parts"] > len(answer["examples"]))
+    lines = [
+        f"{verb} {describe.count(answer['parts'], 'private part')}" + (f", of events {listed}." if listed else ".")
+    ]
+    lines += [f"Selected by {describe.pairs(answer['filter'])}"] if answer["filter"] else []
+    return lines + [f"Legal hold {name} keeps {describe.count(kept, 'part')}." for name, kept in answer["held"].items()]
+
+
+@click.group()
+def hold() -> None:
+    """Place, list and release legal holds, which block erasure."""
+
+
+@hold.command("place")
+@click.option("--agent", "agent_id", metavar="ID", help="Default: every agent, and events of none.")
+@period
+@reason_option
+@note_option
+@idempotency_option
+@invoked
+def place_hold(run: Invocation, **fields: Any) -> None:
+    """Keep private parts, past and future, until the hold is released."""
+    answer = run.call("place_hold", **fields)
+    covers = describe.pairs({name: answer[name] for name in ("agent_id", "since", "until")}) or "everything"
+    run.show(answer, f"Placed {answer['hold_id']} in event {answer['seq']}, on {covers}")
+
+
+@hold.command("list")
+@invoked
+def list_holds(run: Invocation) -> None:
+    """List the holds in force."""
+    holds = run.call("list_holds")["holds"]
+    run.show(
+        {"holds": holds}, *terminal.records(holds, "hold_id", "agent_id", "since", "until", "reason", empty="No holds.")
+    )
+
+
+@hold.command("release")
+@click.argument("hold_id")
+@reason_option
+@note_option
+@idempotency_option
+@invoked
+def release_hold(run: Invocation, **fields: Any) -> None:
+    """Release a hold."""
+    answer = run.call("release_hold", **fields)
+    run.show(answer, f"Released {answer['hold_id']} in event {answer['seq']}.")

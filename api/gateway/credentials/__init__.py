@@ -1,0 +1,1 @@
+"""The credentials that the gateway holds or mints for agents."""

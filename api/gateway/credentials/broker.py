@@ -1,0 +1,133 @@
+"""The credential broker. A minted token is recorded before it is used, and revoked when its task ends."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import httpx
+
+from counterfoil.api.gateway.config import Credential, Exchange, GitHubApp, Stored
+from counterfoil.api.gateway.credentials import minting
+from counterfoil.api.gateway.credentials.minting import Token
+from counterfoil.api.gateway.ledger_client import Holder, Warden
+from counterfoil.api.gateway.mapping import Wanted
+from counterfoil.ledger.errors import InvalidInput, Overloaded, Unavailable
+from counterfoil.ledger.format.times import format_time
+
+MAX_TOKENS = 10_000
+PROVIDER_SECONDS = 10
+RENEW_SECONDS = 30  # before it expires
+
+log = logging.getLogger(__name__)
+
+
+class Injection(NamedTuple):
+    headers: dict[str, str]
+    secrets: list[str]
+
+
+class _Purpose(NamedTuple):
+    agent_id: str
+    task_id: str
+    credential: str
+    grant: str
+
+
+@dataclass(eq=False)
+class _Minted:
+    purpose: _Purpose
+    provider: GitHubApp | Exchange
+    token: Token
+    seq: int | None = None  # None if it could not be recorded, and so was never used
+    revoking: asyncio.Task[None] | None = None
+
+
+class Broker:
+    def __init__(self, credentials: dict[str, Credential], warden: Warden) -> None:
+        self._credentials, self._warden = credentials, warden
+        self._http = httpx.AsyncClient(timeout=PROVIDER_SECONDS)
+        self._live: set[_Minted] = set()
+        self._latest: dict[_Purpose, _Minted] = {}
+        self._turns: WeakValueDictionary[_Purpose, asyncio.Lock] = WeakValueDictionary()
+
+    async def inject(self, name: str | None, holder: Holder, wanted: Wanted | None, seq: int | None) -> Injection:
+        if name is None:
+            return Injection({}, [])
+        credential = self._credentials[name]
+        try:
+            if isinstance(credential, Stored):
+                return _stored(credential)
+            purpose = _Purpose(holder.agent_id, holder.task_id, name, minting.grant_for(credential, wanted))
+            async with self._turns.setdefault(purpose, asyncio.Lock()):
+                minted = self._latest.get(purpose)
+                if minted is None or minted.token.expires - time.time() < RENEW_SECONDS:
+                    minted = await self._mint(purpose, credential, wanted, seq)
+        except InvalidInput as error:
+            log.error("The credential %s cannot be used. %s", name, error)
+            raise Unavailable(f"The credential {name} cannot be used. The gateway's own output says why.") from None
+        return Injection({"authorization": f"Bearer {minted.token.secret}"}, [minted.token.secret])
+
+    def distrust(self, injection: Injection) -> None:
+        """The upstream has refused it, so the next call gets another."""
+        for purpose in [purpose for purpose, one in self._latest.items() if one.token.secret in injection.secrets]:
+            del self._latest[purpose]
+
+    async def sweep(self) -> None:
+        """Each revocation runs by itself, so that a slow provider holds up no other."""
+        active: dict[tuple[str, str], bool] = {}
+        for minted in list(self._live):
+            task, expired = minted.purpose[:2], minted.token.expires < time.time()
+            if expired and not minted.token.assumed:
+                self._forget(minted)
+                continue
+            if task not in active:
+                active[task] = await self._warden.is_active(*task)
+            if (expired or minted.seq is None or not active[task]) and (not minted.revoking or minted.revoking.done()):
+                reason = "It is no longer used" if active[task] else "Its task has ended"
+                minted.revoking = asyncio.create_task(self._revoke(minted, reason))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(self._revoke(minted, "The gateway stopped") for minted in list(self._live)))
+        await self._http.aclose()
+
+    async def _mint(
+        self, purpose: _Purpose, provider: GitHubApp | Exchange, wanted: Wanted | None, seq: int | None
+    ) -> _Minted:
+        if len(self._live) >= MAX_TOKENS:
+            raise Overloaded(f"This gateway already holds {MAX_TOKENS:,} tokens.")
+        minted = _Minted(purpose, provider, await minting.mint(self._http, provider, wanted))
+        expires_at = format_time(datetime.fromtimestamp(minted.token.expires, UTC))
+        facts = dict(zip(("agent_id", "task_id", "provider", "grant"), purpose, strict=True))
+        try:
+            minted.seq = await self._warden.record("/v1/credentials", **facts, expires_at=expires_at, decision_seq=seq)
+        finally:
+            self._live.add(minted)
+        self._latest[purpose] = minted
+        return minted
+
+    async def _revoke(self, minted: _Minted, reason: str) -> None:
+        try:
+            revoked = await minting.revoke(self._http, minted.provider, minted.token)
+        except (httpx.HTTPError, InvalidInput) as error:
+            log.warning("The token of event %s is not yet revoked: %s", minted.seq, type(error).__name__)
+            return
+        self._forget(minted)
+        if revoked and minted.seq is not None:
+            self._warden.record_soon("/v1/credentials/revoked", seq=minted.seq, reason=reason)
+
+    def _forget(self, minted: _Minted) -> None:
+        self._live.discard(minted)
+        if self._latest.get(minted.purpose) is minted:
+            del self._latest[minted.purpose]
+
+
+def _stored(credential: Stored) -> Injection:
+    secret, header = credential.secret.read(), credential.header.lower()
+    if not (secret.isascii() and secret.isprintable()):
+        raise InvalidInput("Its secret cannot go in a header.")
+    usual = "Bearer " * (header == "authorization")
+    return Injection({header: (usual if credential.prefix is None else credential.prefix) + secret}, [secret])

@@ -1,0 +1,1 @@
+"""Guarding MCP servers."""

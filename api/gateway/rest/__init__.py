@@ -1,0 +1,1 @@
+"""Guarding HTTP APIs, such as GitHub's."""

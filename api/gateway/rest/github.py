@@ -1,0 +1,44 @@
+"""The ready map for GitHub's REST API."""
+
+import re
+import tomllib
+from importlib.resources import files
+
+from counterfoil.api.gateway.rest.routes import Route, RouteTable, Target
+
+# GitHub ignores the case of these two, so resources have them in lower case.
+_REPOSITORY = "repo:{owner|lower}/{repo|lower}"
+_NAMES = {"owner": r"[A-Za-z0-9_-]+", "repo": r"(?ai)(?!.*\.git$)[a-z0-9._-]+"}
+# Git has many ways to say one branch, such as heads/main, main~0 and HEAD. Only its plain name is taken.
+_BRANCH = r"(?!refs/|heads/|tags/|remotes/|HEAD$|@$|.*(?:\.\.|@\{))([^\s~^:?*\[]+)"
+# Some fields take a commit too: its hash, whole or shortened, or what `git describe` prints.
+_NO_COMMIT = r"(?!(?:.*-g)?[0-9A-Fa-f]{4,}$)"
+_ENVIRONMENT = r"[ -~]+"  # GitHub ignores its case, and how it folds other letters is not known
+
+
+def with_plain_slashes(raw_path: str) -> str:
+    """Octokit encodes those in a file's path or a ref. The call is then both authorized and forwarded in this form."""
+    if not (parts := re.fullmatch(r"(/repos/[^/]+/[^/]+/)(.+)", raw_path)):
+        return raw_path
+    return parts[1] + re.sub("%2[Ff](?!$)", "/", parts[2])
+
+
+def secret_members(target: Target) -> list[str]:
+    """A repository object, alone or inside another, can hold a token to clone with. A file's bytes are left alone."""
+    is_file = target.segments[:1] == ["repos"] and target.segments[3:4] in (["contents"], ["readme"])
+    return [] if is_file else ["temp_clone_token"]
+
+
+def github_routes() -> list[Route]:
+    routes = []
+    for row in tomllib.loads((files("counterfoil.api.gateway.rest") / "github.toml").read_text())["routes"]:
+        branch, prefix, where = row.pop("branch", None), row.pop("prefix", ""), dict(_NAMES)
+        where |= {branch: prefix + _BRANCH} if branch else {}
+        where |= dict.fromkeys(row.pop("no_commit", ()), _NO_COMMIT + _BRANCH) | row.pop("where", {})
+        also = {action: f"{_REPOSITORY}@{rest}" for action, rest in row.pop("also", {}).items()}
+        where |= {"body.environment": _ENVIRONMENT} if "body.environment" in "".join(also.values()) else {}
+        where |= {"number": "[0-9]+"} if "{number}" in row["path"] else {}
+        row["path"] = "/repos/{owner}/{repo}" + row["path"]
+        resource = _REPOSITORY + f"@{{{branch}}}" * bool(branch)
+        routes.append(Route(RouteTable(**row, resource=resource, also=also, where=where)))
+    return routes

@@ -1,0 +1,1 @@
+"""Second copies: the mirror, its witness, the relay, restore and ``follow``."""

@@ -1,0 +1,1 @@
+"""Who may act: agents, tasks, API keys, signing keys and revocation."""

@@ -1,0 +1,1 @@
+"""Deciding calls and commits, and recording what came of them."""

@@ -1,0 +1,181 @@
+"""Deciding a call and recording it, as one command."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.core import Service, private_part
+from counterfoil.api.service.deciding.operations import Commit
+from counterfoil.api.service.fair_queue import STRANGERS
+from counterfoil.api.service.redaction import holds_credential, redact_text
+from counterfoil.api.service.requests import Authorize, Outlook
+from counterfoil.ledger.errors import CounterfoilError, Overloaded, Tampered, Unavailable
+from counterfoil.ledger.format.entry import Draft
+from counterfoil.ledger.format.times import now
+from counterfoil.ledger.write.batch import Batch, Command, Recorded
+from counterfoil.ledger.write.sequencer import Deliver
+from counterfoil.ledger.write.writer import Outcome
+from counterfoil.projections.events import DECISION_MADE
+from counterfoil.projections.roles import ASKERS, COMMITTERS
+from counterfoil.projections.rules.v1.checks import CURRENT_RULES, WITHIN_TASK, Question, Ruling, decide
+from counterfoil.projections.state.live import State
+from counterfoil.projections.state.views import Json
+
+Call = Authorize | Commit
+
+
+def authorize(service: Service, caller: Caller, request: Authorize) -> Json:
+    if caller.local_name:
+        service.signer()
+    with spooling(service, caller, [request]):
+        return _answer(*service.sequencer.call(_command(caller, request)))
+
+
+def authorize_in_turn(
+    service: Service, caller: Caller, calls: Sequence[Authorize | None], stop_at: str | None
+) -> list[Json | None]:
+    """Each is an event, all in one commit. None stands for one that could not be read, and counts as a denial."""
+    commands = [call and _command(caller, call) for call in calls]
+
+    def command(batch: Batch[State]) -> list[tuple[Ruling, Recorded] | None]:
+        caller.identify(batch.state, ASKERS, revoked_agent_too=True)
+        made = []
+        for one in commands:
+            made.append(ruled := one(batch) if one else None)
+            if stop_at == (ruled[0].decision if ruled else "DENY"):
+                break
+        return made
+
+    with spooling(service, caller, [call for call in calls if call]):
+        answers = [ruled and _answer(*ruled) for ruled in service.sequencer.call(command)]
+    service.decisions.update(answer["code"] for answer in answers if answer)
+    return answers
+
+
+def outlook(service: Service, caller: Caller, request: Outlook) -> Json:
+    """What a task would allow just now, for showing a menu. It is no permission, and is not recorded."""
+
+    def look(batch: Batch[State]) -> Json:
+        actor = caller.identify(batch.state, ASKERS, revoked_agent_too=True)
+
+        def ruling(action: str, resource: str) -> Ruling:
+            question = Question(request.agent_id, request.task_id, action, resource, actor.name)
+            return decide(batch.state, question, batch.time)
+
+        # No grant holds the empty action, so that is where the checks stop if the task is live.
+        obstacle, fine = ruling("", ""), WITHIN_TASK
+        anywhere = fine | {Ruling.RESOURCE_OUT_OF_SCOPE}
+        return {
+            "active": obstacle is Ruling.ACTION_NOT_PERMITTED,
+            "possible": [
+                ruling(call.action, call.resource or "") in (fine if call.resource else anywhere)
+                for call in request.calls
+            ],
+        }
+
+    return service.sequencer.call(look)
+
+
+def submit(service: Service, caller: Caller, read_request: Callable[[], Authorize], deliver: Deliver) -> None:
+    """On the sequencer's loop: ``deliver`` is called with the answer, or with why there is none, unless this raises.
+
+    A request is read only once its key is known, so that a stranger's costs next to nothing.
+    """
+    if (key := service.last_known(caller)) is None:
+        _submit_once_known(service, caller, read_request, deliver)
+        return
+    request = read_request()
+    command = _command(caller, request)
+    # One noisy agent must not use up the share of the gateway that asks for it.
+    asker = key.name if key.role == "agent" else request.agent_id if key.role in ASKERS else STRANGERS
+
+    def done(outcome: Outcome) -> None:
+        service.shares.give_back(asker)
+        if outcome.error:
+            _spool(service, caller, request, outcome.error)
+            deliver(outcome)
+        else:
+            answer = _answer(*outcome.value)
+            service.decisions[answer["code"]] += 1
+            deliver(Outcome(answer))
+
+    service.shares.take(asker)
+    service.sequencer.submit(command, done)
+
+
+def _submit_once_known(
+    service: Service, caller: Caller, read_request: Callable[[], Authorize], deliver: Deliver
+) -> None:
+    """Another server may have just issued the key."""
+
+    def looked(outcome: Outcome) -> None:
+        service.shares.give_back(STRANGERS)
+        try:
+            if isinstance(outcome.error, Unavailable | Tampered):
+                service.refuse("unchecked", caller)
+            outcome.unwrap()
+            submit(service, caller, read_request, deliver)
+        except Exception as error:
+            deliver(Outcome(None, error))
+
+    service.shares.take(STRANGERS)
+    service.sequencer.submit(lambda batch: caller.identify(batch.state, ASKERS, revoked_agent_too=True), looked)
+
+
+@contextmanager
+def spooling(service: Service, caller: Caller, calls: Sequence[Call]) -> Iterator[None]:
+    """If the log cannot be written, these calls are denied, and that is recorded later."""
+    try:
+        yield
+    except CounterfoilError as error:
+        for call in calls:
+            _spool(service, caller, call, error)
+        raise
+
+
+def _spool(service: Service, caller: Caller, call: Call, error: Exception) -> None:
+    if not isinstance(error, Unavailable | Tampered) or isinstance(error, Overloaded):
+        return
+    key = service.last_known(caller)
+    if asker := caller.local_name or (key and key.role in COMMITTERS and key.actor):
+        asked = {name: redact_text(getattr(call, name)) for name in ("agent_id", "task_id", "action", "resource")}
+        service.spool.add({**asked, "caller": asker, "denied_at": now(), "code": error.code})
+    else:
+        service.refuse("unchecked", caller)
+
+
+def _command(caller: Caller, request: Authorize) -> Command[State, tuple[Ruling, Recorded]]:
+    asked = (request.agent_id, request.task_id, request.action, request.resource)
+    # A credential cannot go into an event, and a decision cannot rest on what its event lacks.
+    redacted = holds_credential("\n".join(asked))
+    agent_id, task_id, action, resource = map(redact_text, asked) if redacted else asked
+    private = private_part(context=request.context) if request.context else None
+
+    def command(batch: Batch[State]) -> tuple[Ruling, Recorded]:
+        actor = caller.identify(batch.state, ASKERS, revoked_agent_too=True)
+        ruling = decide(batch.state, Question(agent_id, task_id, action, resource, actor.name, redacted), batch.time)
+        data: dict[str, Any] = {
+            "agent_id": agent_id,
+            "task_id": task_id,
+            "action": action,
+            "resource": resource,
+            "rules": CURRENT_RULES,
+            "decision": ruling.decision,
+            "code": ruling.code,
+            "reason": ruling.reason,
+        }
+        if actor.via:
+            data["via"] = actor.via
+        if request.nonce:
+            data["nonce"] = request.nonce
+        if redacted:
+            data["redacted"] = True
+        return ruling, batch.append(actor.name, Draft(DECISION_MADE, data, private, ruling is Ruling.ALLOWED))
+
+    return command
+
+
+def _answer(ruling: Ruling, recorded: Recorded) -> Json:
+    seq, entry = recorded.event.seq, recorded.entry.decode()
+    return {"decision": ruling.decision, "code": ruling.code, "reason": ruling.reason, "seq": seq, "entry": entry}

@@ -1,0 +1,1 @@
+"""Reading the past: entries, proofs, questions and evidence."""

@@ -1,0 +1,72 @@
+"""Entries straight from the store: the newest as they come, and one with all that is needed to check it."""
+
+from contextlib import suppress
+
+import msgspec
+
+from counterfoil.analytics.questions.filters import Filter
+from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.core import Service
+from counterfoil.api.service.forensics import operations, reading
+from counterfoil.api.service.oversight.status import Verification
+from counterfoil.ledger.errors import NotFound, Tampered
+from counterfoil.ledger.files import write_file
+from counterfoil.ledger.format.entry import bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.format.notes import encode_base64
+from counterfoil.ledger.format.times import now
+from counterfoil.projections.events import DECISIONS, DecisionMade, data_of
+from counterfoil.projections.roles import READERS
+from counterfoil.projections.state.views import Json
+
+TAIL_ENTRIES = 5_000
+
+
+def tail(service: Service, caller: Caller, request: operations.History) -> Json:
+    """The newest matching decisions after ``request.after``. ``skipped`` says that there may be more between."""
+    reading.record_reading_of_entries(service, caller)
+    chain = service.chain
+    where = Filter(**{name: getattr(request, name) for name in operations.DECISION_FILTERS})
+    wanted = chain.size if request.after is None else request.after + 1
+    start, found = max(wanted, chain.size - TAIL_ENTRIES), []
+    for seq, entry in enumerate(service.store.entries(start, chain.size), start):
+        event = parse_entry(entry, seq)
+        if event.type in DECISIONS and where.matches(event, made := data_of(event, DecisionMade)):
+            found.append((seq, entry, event, made))
+    rows = []
+    for seq, entry, event, made in reversed(found[-request.limit :]):
+        if event.seq != seq or not is_signed_by(entry, chain.key_of(seq)):
+            raise bad_signature(seq)
+        rows.append({"seq": seq, "time": event.time, **msgspec.structs.asdict(made)})
+    return {"rows": rows, "last": max(chain.size, wanted) - 1, "skipped": start > wanted or len(found) > len(rows)}
+
+
+def exhibit(service: Service, caller: Caller, seq: int) -> Json:
+    """As stored, even if damaged: judging it is the reader's job."""
+    service.permit(caller, READERS)
+    store, tree = service.store, service.tree()
+    size = tree.checkpoint.size
+    if not 0 <= seq < size:
+        raise NotFound(f"There is no event {seq}. The log's events are 0 to {size - 1}.")
+    entry, event, path = store.entry(seq) or b"", None, []
+    with suppress(Tampered):
+        path = tree.path_to(seq)
+    with suppress(Tampered, ValueError):
+        parse_entry(entry, seq)
+        event = msgspec.json.decode(entry)["event"]
+    try:
+        tree.proven_entry(seq)
+    except Tampered:  # every page says so from now on, without waiting for the scheduled check
+        found = Verification(now(), "tampered", size, 0, f"Entry {seq} does not match the log's checkpoint.")
+        write_file(service.home.verification_path, msgspec.json.encode(found))
+    history = [store.entry(period.named_at) or b"" for period in service.chain.keys if period.named_at < size]
+    return {
+        "event": event,
+        "text": entry.decode(errors="replace"),
+        "proof": {
+            "seq": seq,
+            "entry": encode_base64(entry),
+            "path": [encode_base64(value) for value in path],
+            "checkpoint": tree.checkpoint.note,
+            "keys": [encode_base64(one) for one in history],
+        },
+    }

@@ -1,0 +1,140 @@
+"""The process that answers one question: a job on standard input, the reply on standard output.
+
+It runs at the lowest priority, under caps on memory and output, and the kernel ends it at its deadline.
+"""
+
+import os
+import resource
+import signal
+import sys
+import tempfile
+from contextlib import closing, suppress
+from importlib import import_module
+from pathlib import Path
+
+import duckdb
+import msgspec
+
+from counterfoil.analytics.archive.folder import Archive, Contents
+from counterfoil.analytics.archive.segments import MEMORY_LIMIT
+from counterfoil.analytics.engines.duck import Engine, Select
+from counterfoil.analytics.engines.span import spanning
+from counterfoil.analytics.output import tables
+from counterfoil.analytics.output.ocsf import write_ocsf
+from counterfoil.api.service.forensics import operations
+from counterfoil.api.service.forensics.asking import Job
+from counterfoil.api.service.forensics.questions import QUESTIONS, Context, Written
+from counterfoil.ledger.errors import CounterfoilError, InvalidInput, TooLarge, Unavailable
+from counterfoil.ledger.format.notes import VerifierKey
+from counterfoil.ledger.home import Home
+from counterfoil.ledger.store import open_store
+from counterfoil.projections.state.views import Json
+
+# DuckDB's own limit does not count all that it allocates, so the kernel holds a second one.
+MAX_DATA_BYTES = 1536 * 2**20
+MAX_FILE_BYTES = 16 * 2**30
+MAX_REPLY_BYTES = 32 * 2**20
+
+_OUT_OF_MEMORY = f"The question needs more than its {MEMORY_LIMIT} of memory. Narrow it by time, agent or columns."
+
+
+def main() -> None:
+    os.nice(19)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
+    for limit, amount in (
+        (resource.RLIMIT_DATA, MAX_DATA_BYTES),
+        (resource.RLIMIT_FSIZE, MAX_FILE_BYTES),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        with suppress(ValueError, OSError):  # already lower, or not on this system
+            resource.setrlimit(limit, (amount, amount))
+    import_module("counterfoil.ledger.store.postgres" if sys.argv[1:] else "counterfoil.ledger.store.sqlite")
+    if not (orders := sys.stdin.buffer.read()):  # a spare that was not needed
+        return
+    job = msgspec.json.decode(orders, type=Job)
+    os.environ["TMPDIR"] = tempfile.tempdir = job.folder
+    try:
+        reply = _reply(job)
+    except CounterfoilError as error:
+        reply = msgspec.json.encode({"error": error.describe()})
+    sys.stdout.buffer.write(reply)
+    sys.stdout.buffer.flush()
+    os._exit(0)  # taking the interpreter down would cost a tenth of a second
+
+
+def _reply(job: Job) -> bytes:
+    try:
+        reply = msgspec.json.encode(_run(job))
+    except (MemoryError, duckdb.OutOfMemoryException):
+        raise TooLarge(_OUT_OF_MEMORY) from None
+    except (duckdb.IOException, OSError) as error:
+        raise Unavailable(
+            f"A file could not be used: {error}. If it is the archive's, run `counterfoil verify`."
+        ) from None
+    except duckdb.Error as error:
+        raise InvalidInput(str(error)[:2_000]) from None
+    if len(reply) > MAX_REPLY_BYTES:
+        raise TooLarge(f"The answer is over {MAX_REPLY_BYTES >> 20} MB. Narrow the question, or ask for CSV or JSON.")
+    return reply
+
+
+def _check_bundle(request: operations.CheckBundle) -> Json:
+    from counterfoil.api.service.forensics.verifying import verify_evidence
+
+    signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds)
+    verdict = verify_evidence(Path(request.path), [VerifierKey.parse(key) for key in request.keys], deep=True)
+    return {"answer": msgspec.to_builtins(verdict)}
+
+
+def _run(job: Job) -> Json:
+    if job.name == "check_bundle":
+        return _check_bundle(msgspec.json.decode(job.request, type=operations.CheckBundle))
+    home = Home(Path(job.home))
+    with closing(open_store(job.database_url, home.embedded_store_path)) as store:
+        archive = Archive(store, home)
+        if job.name == "verify_archive":
+            return {"answer": {"rebuilt": archive.repair()}}
+        contents = archive.update()
+        if job.name == "update_archive":
+            archived = contents.chain.size - len(contents.tail)
+            return {"answer": {"segments": len(contents.segments), "archived": archived, "size": contents.chain.size}}
+        kind, answer = QUESTIONS[job.name]
+        request = msgspec.json.decode(job.request, type=kind)
+        at = None if request.at is None else str(request.at)
+        others = [_contents_of(Home(Path(path)), url) for path, url in job.others]
+        engine = spanning([contents, *others], at) if others else Engine(contents, at)
+        context = Context(engine, store, Path(job.folder, "answer"))
+        signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds)
+        result = answer(context, request)
+        if isinstance(result, Select):
+            result = _rows(context, result, request.format, request.limit)
+    if isinstance(result, Written):
+        return {"format": result.format, "answer": {**result.about, "as_of": context.engine.as_of()}}
+    return {"answer": {**result, "as_of": context.engine.as_of()}}
+
+
+def _contents_of(home: Home, database_url: str | None) -> Contents:
+    with closing(open_store(database_url, home.embedded_store_path)) as store:
+        return Archive(store, home).update()
+
+
+def _rows(context: Context, select: Select, kind: operations.Format, limit: int) -> Json | Written:
+    engine, _, output = context
+    if kind == "parquet":
+        return Written(kind, {**select.about, "rows": engine.write_parquet(select.sql, select.parameters, output)})
+    table = engine.table(select.sql, select.parameters)
+    if kind == "page":
+        page = tables.page_of(table, limit)
+        if select.paged_by_seq:
+            page["next"] = page["rows"][-1][0] if page["truncated"] else None
+        return {**page, **select.about}
+    with output.open("wb") as file:
+        if kind == "ocsf":
+            count = write_ocsf(table, file, engine.contents.checkpoint.origin)
+        else:
+            count = (tables.write_csv if kind == "csv" else tables.write_json)(table, file)
+    return Written(kind, {**select.about, "rows": count})
+
+
+if __name__ == "__main__":
+    main()

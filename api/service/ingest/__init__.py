@@ -1,0 +1,1 @@
+"""Recording other systems' word: their denials, and hardened runs."""

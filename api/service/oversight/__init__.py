@@ -1,0 +1,1 @@
+"""Looking after the log: its status, legal holds and erasure."""

@@ -1,0 +1,127 @@
+"""How the log and all that keeps it honest are doing. It reads what each part last reported, and checks nothing."""
+
+import msgspec
+
+from counterfoil.api.service import requests
+from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.core import Service
+from counterfoil.ledger.errors import InvalidInput, Tampered
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.entry import parse_entry
+from counterfoil.ledger.format.notes import VerifierKey, encode_base64
+from counterfoil.ledger.format.quorum import vouched
+from counterfoil.ledger.format.times import now, seconds_between
+from counterfoil.ledger.home import Home
+from counterfoil.ledger.replicate.cosignatures import Collected, read_collected
+from counterfoil.ledger.replicate.kafka.report import read_report
+from counterfoil.ledger.replicate.mirror_folder import MirrorFolder
+from counterfoil.ledger.store import Store
+from counterfoil.projections.roles import READERS
+from counterfoil.projections.state.views import Json
+
+# A relay or a mirror reports every few seconds, and no call of theirs takes this long.
+SILENT_SECONDS = 30
+
+
+class Verification(msgspec.Struct, frozen=True):
+    time: str
+    status: str
+    size: int
+    seconds: float
+    problem: str | None = None
+
+
+def last_verification(home: Home) -> Verification | None:
+    try:
+        return msgspec.json.decode(home.verification_path.read_bytes(), type=Verification)
+    except (OSError, ValueError):
+        return None
+
+
+def status(service: Service, caller: Caller, request: requests.Nothing) -> Json:
+    service.permit(caller, READERS)
+    held = service.home.last_checkpoint.read()
+    stored, local = from_store(service.store), from_home(service.home)
+    kafka, verification, alarm = stored["kafka"], local["verification"], (local["mirror"] or {}).get("alarm")
+    findings = [
+        *([kafka["problem"]] if kafka and kafka["tampered"] else []),
+        *([verification["problem"]] if verification and verification["status"] == "tampered" else []),
+        *([alarm["problem"]] if alarm else []),
+        *(f"Witness {one['name']}: {one['problem']}" for one in stored["witnesses"] if one["tampered"]),
+    ]
+    if service.home.ahead_path.exists():
+        findings.append("Kafka holds signed entries that the database lacks. Run `counterfoil restore`.")
+    if held and held.size > stored["size"]:
+        findings.append(f"The log had reached {held.size:,} entries. Put them back with `counterfoil restore`.")
+    if not (findings or caller.local_name) and service.home.signs and service.sequencer.problem:
+        findings.append("This server cannot record, so it denies every call. Its own output says why.")
+    return {**stored, **local, "findings": findings}
+
+
+def from_store(store: Store) -> Json:
+    collected = read_collected(store)
+    relay = read_report(store)
+    checkpoint = store.head().checkpoint()  # last, so that nothing above is ahead of it
+    kafka = None
+    if relay:
+        waiting = store.entry(relay.size) if relay.size < checkpoint.size else None
+        kafka = {
+            **msgspec.structs.asdict(relay),
+            "lag": max(checkpoint.size - relay.size, 0),
+            "lag_seconds": _since(parse_entry(waiting, relay.size).time) if waiting else 0.0,
+            "problem": relay.problem or _silence("relay", relay.time),
+        }
+    return {
+        "origin": checkpoint.origin,
+        "size": checkpoint.size,
+        "root": encode_base64(checkpoint.root),
+        "kafka": kafka,
+        "witnesses": [_witness(one) for one in collected],
+    }
+
+
+def from_home(home: Home) -> Json:
+    mirror = None
+    if home.is_mirror:
+        folder = MirrorFolder(home.mirror_path)
+        progress, alarm = folder.progress(), folder.alarm()
+        mirror = {
+            "source": progress and progress.source,
+            "caught_up_at": progress and progress.caught_up_at,
+            "problem": progress and (progress.problem or _silence("mirror", progress.time)),
+            "cosigned": "".join(one.note for one in folder.cosigned()) or None,
+            "alarm": msgspec.to_builtins(alarm),
+        }
+    role = "mirror" if mirror else "log" if home.signs else "closed"
+    return {"role": role, "verification": msgspec.to_builtins(last_verification(home)), "mirror": mirror}
+
+
+def witnessed(service: Service) -> str:
+    """Cosigned checkpoints, one after another. A mirror gives its own, once its copy has reached it."""
+    if not service.home.is_mirror:
+        return "".join(one.note for one in read_collected(service.store))
+    size = service.store.head().size
+    return "".join(one.note for one in MirrorFolder(service.home.mirror_path).cosigned() if one.size <= size)
+
+
+def _witness(collected: Collected) -> Json:
+    try:
+        found = vouched(Checkpoint.parse(collected.note), VerifierKey.parse(collected.key))
+    except (Tampered, InvalidInput):
+        found = None
+    return {
+        "name": collected.key.partition("+")[0],
+        "key": collected.key,
+        "size": found.size if found else 0,
+        "time": found and found.time,
+        "problem": collected.problem,
+        "tampered": collected.tampered,
+    }
+
+
+def _since(time: str) -> float:
+    return max(round(seconds_between(time, now()), 1), 0.0)
+
+
+def _silence(part: str, time: str) -> str | None:
+    return f"No {part} has been running since {time}." if _since(time) > SILENT_SECONDS else None

@@ -1,0 +1,1 @@
+"""Signing keys, and where they are kept."""

@@ -1,0 +1,1 @@
+"""Copies of a log: Kafka, replicas and witnesses."""

@@ -1,0 +1,1 @@
+"""Checking a whole log, in a store or an export."""

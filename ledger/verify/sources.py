@@ -1,0 +1,143 @@
+"""Where a verifier reads a log from: a store, or an export on disk."""
+
+import io
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+
+from counterfoil.ledger.errors import InvalidInput, Tampered
+from counterfoil.ledger.files import encoding_of, open_input, read_text
+from counterfoil.ledger.format.chain import Chain, uncovered
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, PrivatePart
+from counterfoil.ledger.format.tiles import TILE_WIDTH, HashRun, hashes_at
+from counterfoil.ledger.store import Store
+
+_HASHES_A_READ = 16 * TILE_WIDTH
+
+
+class Source:
+    """A log that can be read more than once, with the same result."""
+
+    keeps_private_parts = False
+
+    def checkpoint(self) -> Checkpoint | None:
+        """The log's own checkpoint, not yet verified. None if it has none."""
+        raise NotImplementedError
+
+    def entries(self, start: int = 0) -> Iterator[bytes]:
+        raise NotImplementedError
+
+    def private_parts(self) -> Iterator[PrivatePart]:
+        return iter(())
+
+    def check_storage(self, chain: Chain, hashes: "LevelDigests") -> None:
+        """Raise Tampered if anything kept beside the entries, which are intact, disagrees with them."""
+
+
+class LevelDigests:
+    """One running digest for each tile level, to compare all of a tree's hashes in constant memory."""
+
+    def __init__(self) -> None:
+        self.levels = [sha256()]
+
+    def add(self, runs: list[HashRun]) -> None:
+        for run in runs:
+            if run.level == len(self.levels):
+                self.levels.append(sha256())
+            self.levels[run.level].update(run.hashes)
+
+
+class StoreSource(Source):
+    """A store as of the moment this is made."""
+
+    def __init__(self, store: Store, *, keeps_private_parts: bool = True) -> None:
+        self.keeps_private_parts = keeps_private_parts
+        self._store = store
+        self._damage: Tampered | None = None
+        try:
+            self._head, self._stray = store.head_and_stray()
+            self._size = self._head.size
+        except Tampered as damage:
+            self._damage, self._size = damage, 2**62
+
+    def checkpoint(self) -> Checkpoint | None:
+        if self._damage:
+            raise self._damage
+        return self._head.checkpoint() if self._size else None
+
+    def entries(self, start: int = 0) -> Iterator[bytes]:
+        return self._store.entries(start, self._size)
+
+    def private_parts(self) -> Iterator[PrivatePart]:
+        return iter(()) if self._damage else self._store.private_parts(0, self._size)
+
+    def check_storage(self, chain: Chain, hashes: LevelDigests) -> None:
+        if self._stray is not None:
+            raise uncovered(self._stray) if self._stray else Tampered("A row lies before entry 0.", 0)
+        for level, expected in enumerate(hashes.levels):
+            stored, count = sha256(), hashes_at(level, chain.size)
+            for start in range(0, count, _HASHES_A_READ):
+                stored.update(self._store.hashes(level, start, min(start + _HASHES_A_READ, count)))
+            if stored.digest() != expected.digest():
+                raise Tampered(
+                    "The entries are intact, but the stored tree hashes are not theirs, so proofs would "
+                    "fail. `counterfoil rebuild` makes them again."
+                )
+
+
+def checkpoint_path(export: Path) -> Path:
+    return Path(f"{export}.checkpoint")
+
+
+def witnessed_path(export: Path) -> Path:
+    return Path(f"{export}.witnessed")
+
+
+def read_checkpoints(path: Path) -> list[Checkpoint]:
+    """Checkpoints that the user names. Being unreadable is the user's problem and no finding."""
+    try:
+        return Checkpoint.parse_all(read_text(path))
+    except Tampered as error:
+        raise InvalidInput(f"{path} is not a checkpoint. {error} `counterfoil checkpoint` prints one.") from None
+
+
+class ExportSource(Source):
+    """One entry a line, with the checkpoint in a file beside it.
+
+    An entry holds no raw line break, so a byte-order mark, UTF-16, other line endings and empty lines,
+    which copying between systems adds, change no entry and are passed over.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        start = list(islice(self.entries(), 2))
+        if checkpoint_path(path).exists():
+            return
+        if not (start and start[0].startswith(b'{"event":')):
+            raise InvalidInput(f"{path} is not an export. `counterfoil export FILE` writes one.")
+        if len(start) == 1 and b'"seq":0,' not in start[0]:
+            raise InvalidInput(f"{path} holds one entry. To check it, pass its proof file as --proof.")
+
+    def checkpoint(self) -> Checkpoint | None:
+        path = checkpoint_path(self._path)
+        try:
+            return Checkpoint.parse(read_text(path)) if path.is_file() and path.stat().st_size else None
+        except (InvalidInput, Tampered) as error:
+            raise Tampered(f"{path} is damaged. {error}") from None
+
+    def entries(self, start: int = 0) -> Iterator[bytes]:
+        return islice(self._lines(), start, None)
+
+    def _lines(self) -> Iterator[bytes]:
+        with open_input(self._path) as file:
+            if not file.seekable():
+                raise InvalidInput(f"{self._path} is a pipe. Finding a bad entry takes two passes, so save it first.")
+            encoding = encoding_of(file.read(2))
+            file.seek(0)
+            errors = "replace" if encoding == "utf-16" else "surrogateescape"
+            lines = io.TextIOWrapper(file, encoding, errors)
+            while line := lines.readline(MAX_ENTRY_BYTES + 2):
+                if not line.isspace():
+                    yield line.removesuffix("\n").encode(errors="surrogateescape")

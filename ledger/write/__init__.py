@@ -1,0 +1,1 @@
+"""Adding to a log: the sequencer, batches and snapshots."""

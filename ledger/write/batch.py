@@ -1,0 +1,126 @@
+"""A batch in the making: events are chained and folded into state as they come, and signed together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import Generic, TypeVar
+
+import msgspec
+
+from counterfoil.ledger.errors import Unavailable
+from counterfoil.ledger.format.canonical import canonical
+from counterfoil.ledger.format.chain import Chain
+from counterfoil.ledger.format.checkpoint import Checkpoint
+from counterfoil.ledger.format.entry import (
+    FORMAT_VERSION,
+    KEY_ROTATED,
+    LOG_CREATED,
+    Draft,
+    Event,
+    PrivatePart,
+    encode_event,
+    seal_all,
+)
+from counterfoil.ledger.format.merkle import leaf_hashes
+from counterfoil.ledger.format.notes import Signer, VerifierKey
+from counterfoil.ledger.format.tiles import RunCollector
+from counterfoil.ledger.format.times import format_time, seconds_between
+from counterfoil.ledger.store import Commit
+from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
+from counterfoil.ledger.write.follower import S
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Recorded:
+    event: Event
+    entry: bytes = b""  # a batch is signed at its end, so a command must not read this
+
+
+class Batch(Generic[S]):
+    """What a command sees: ``state`` with every earlier event in it, the ``time``, and ``append``."""
+
+    def __init__(self, chain: Chain, state: S, signer_for: Callable[[VerifierKey], Signer]) -> None:
+        self.state = state
+        self.time = chain.time
+        self.chain = chain.copy()  # its tree lacks the events that are not yet signed
+        self.recorded: list[Recorded] = []
+        self.must_deliver: list[int] = []
+        self._base = chain
+        self._signer_for = signer_for
+        self._unsigned: list[bytes] = []
+        self._runs = RunCollector()
+        self._private_parts: list[PrivatePart] = []
+        self._erased: list[int] = []
+
+    def set_time(self, now: datetime) -> None:
+        time = format_time(now)
+        if time >= self.time:
+            self.time = time
+        # Holding time still would be wrong for longer than a moment: nothing would expire.
+        elif seconds_between(time, self.time) > MAX_CLOCK_SKEW_SECONDS:
+            raise Unavailable(f"This server's clock reads {time}, before the last event at {self.time}. Correct it.")
+
+    def append(self, actor: str, draft: Draft, first_key: VerifierKey | None = None) -> Recorded:
+        """``first_key`` is given for event 0 alone, before which no key is in force."""
+        chain, seq = self.chain, self._base.size + len(self.recorded)
+        key = first_key or chain.key
+        private = None if draft.private is None else PrivatePart.salted(seq, draft.private)
+        event = Event(
+            v=FORMAT_VERSION,
+            log=key.name,
+            seq=seq,
+            prev=chain.prev,
+            time=self.time,
+            type=draft.type,
+            actor=actor,
+            key=key.id,
+            data=msgspec.Raw(canonical(draft.data)),
+            private=private.digest if private else None,
+        )
+        body = encode_event(event)
+        self.recorded.append(recorded := Recorded(event))
+        self._unsigned.append(body)
+        chain.prev = sha256(body).hexdigest()
+        self.state.apply(event)  # from the bytes to be signed, so live state is the same fold as a replay
+        if private:
+            self._private_parts.append(private)
+        self._erased += draft.erases
+        if draft.must_deliver:
+            self.must_deliver.append(seq)
+        if draft.type in (LOG_CREATED, KEY_ROTATED):
+            self._sign(self._signer_for(key))  # the next event needs the key that this one names
+        return recorded
+
+    def signer(self) -> Signer:
+        return self._signer_for(self.chain.key)
+
+    def to_commit(self, server_time: datetime | None) -> Commit:
+        self._sign(signer := self.signer())
+        return Commit(
+            base_size=self._base.size,
+            base_root=self._base.tree.root(),
+            checkpoint=Checkpoint.sign(self.chain.size, self.chain.tree.root(), signer),
+            entries=[recorded.entry for recorded in self.recorded],
+            runs=self._runs.take(),
+            private_parts=self._private_parts,
+            lookups=self.state.lookups(),
+            server_time=server_time,
+            erased=self._erased,
+        )
+
+    def _sign(self, signer: Signer) -> None:
+        start = self.chain.size
+        waiting, entries = self.recorded[start - self._base.size :], seal_all(self._unsigned, signer)
+        for recorded, entry in zip(waiting, entries, strict=True):
+            recorded.entry = entry
+        if entries:  # only the last can name a key
+            self._runs.extend(start, self.chain.tree.extend(leaf_hashes(entries[:-1])))
+            self.chain.extend(waiting[-1].event, entries[-1], self._runs)
+        self._unsigned = []
+
+
+# A command may run more than once, against newer state, so it must change nothing but its batch.
+Command = Callable[[Batch[S]], T]

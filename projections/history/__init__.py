@@ -1,0 +1,1 @@
+"""The fold over past events: replay, explain, audit and counterfactuals."""

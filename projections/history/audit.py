@@ -1,0 +1,126 @@
+"""Derives every decision again, and checks that each event's actor was entitled to it."""
+
+import sqlite3
+
+import msgspec
+
+from counterfoil.ledger.errors import Tampered, Unsupported
+from counterfoil.ledger.format.canonical import canonical
+from counterfoil.ledger.format.entry import SYSTEM_ACTOR, Event
+from counterfoil.projections import events
+from counterfoil.projections.events import DecisionMade, data_of
+from counterfoil.projections.roles import LOCAL_PREFIX, roles_for
+from counterfoil.projections.rules.shared.guard import Block
+from counterfoil.projections.rules.v1.checks import RULES, WORDED_BY_LOOKUP, Question, Ruling
+from counterfoil.projections.rules.v1.commits import decide_commit
+from counterfoil.projections.state.guards import CommitDecided, proposal_in
+from counterfoil.projections.state.live import KNOWN_TYPES, State
+
+MAX_WARNINGS = 10
+
+
+class ScratchLookups:
+    """Ended tasks in a temporary file, so that a fold's memory does not follow history."""
+
+    def __init__(self) -> None:
+        self._file = sqlite3.connect("")
+        self._file.execute("CREATE TABLE lookups (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID")
+
+    def find(self, name: str) -> bytes | None:
+        row = self._file.execute("SELECT value FROM lookups WHERE name = ?", (name,)).fetchone()
+        return row[0] if row else None
+
+    def keep(self, name: str, value: bytes) -> None:
+        self._file.execute("INSERT OR REPLACE INTO lookups VALUES (?, ?)", (name, value))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def question_of(event: Event, made: DecisionMade) -> Question:
+    return Question(made.agent_id, made.task_id, made.action, made.resource, event.actor, made.redacted)
+
+
+class Audit:
+    """The examiner of a deep verification."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self._lookups = ScratchLookups()
+        self._state = State(self._lookups.find, self._lookups.keep)
+        self._obstacle: Unsupported | None = None
+        self._erased = 0
+
+    def examine(self, event: Event) -> None:
+        if self._obstacle:
+            return
+        made = None
+        try:
+            if event.type == events.DECISION_MADE:
+                made = _known(event)
+                self._compare(event, made, RULES[made.rules](self._state, question_of(event, made), event.time))
+            elif event.type == events.COMMIT_DECIDED:
+                self._derive_commit(event)
+            elif event.type == events.PRIVATE_ERASED:
+                self._erased += len(data_of(event, events.Erased).seqs)
+            elif event.type not in KNOWN_TYPES:
+                self._state.apply(event)
+                return  # it is inert, and only a later version knows who may record it
+            entitled = self._is_entitled(event, made.via if made else None)
+            self._state.apply(event)
+        except Unsupported as obstacle:
+            self._obstacle = obstacle
+        else:
+            if not entitled:
+                raise Tampered(f"Entry {event.seq} was made by {event.actor!r}, who had no right to.", event.seq)
+
+    def finish(self, missing_private_parts: int = 0) -> None:
+        if (unexplained := missing_private_parts - self._erased) > 0:
+            self.warnings.append(
+                f"{unexplained:,} private part(s) are missing that no erasure accounts for. A restore leaves them out."
+            )
+        if self._obstacle:
+            raise Unsupported(f"The chain and signatures hold, but not every decision was derived. {self._obstacle}")
+
+    def close(self) -> None:
+        self._lookups.close()
+
+    def _is_entitled(self, event: Event, via: str | None) -> bool:
+        if (event.actor == SYSTEM_ACTOR and event.type in events.BY_SYSTEM) or event.actor.startswith(LOCAL_PREFIX):
+            return True
+        key = self._state.keys.get(via or data_of(event, events.Provenance).via or "")
+        return bool(key and key.revoked_seq is None and key.actor == event.actor and key.role in roles_for(event.type))
+
+    def _derive_commit(self, event: Event) -> None:
+        made, commit = _known(event), data_of(event, CommitDecided)
+        verdict = decide_commit(
+            self._state, proposal_in(commit), event.actor, event.time, commit.approval_seq, made.rules
+        )
+        self._compare(event, made, verdict.ruling)
+        # As bytes, since in Python true equals 1.
+        if canonical(msgspec.to_builtins(verdict.guard)) != canonical(msgspec.to_builtins(commit.guard)):
+            raise Tampered(f"Entry {event.seq} misstates the facts, the clauses' results or the effect.", event.seq)
+
+    def _compare(self, event: Event, made: DecisionMade, ruling: Ruling | Block) -> None:
+        if _states(made, ruling):
+            return
+        problem = (
+            f"Entry {event.seq} records {made.decision} ({made.reason!r}), "
+            f"but the rules give {ruling.decision} ({ruling.reason!r})."
+        )
+        looked_up = ruling in WORDED_BY_LOOKUP and made.task_id not in self._state.tasks
+        if not (looked_up and any(_states(made, other) for other in WORDED_BY_LOOKUP)):
+            raise Tampered(problem, event.seq)
+        if len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(f"{problem} The lookups table had been edited; `counterfoil rebuild` mends it.")
+
+
+def _known(event: Event) -> DecisionMade:
+    made = data_of(event, DecisionMade)
+    if made.rules not in RULES:
+        raise Unsupported(f"Entry {event.seq} was decided by rules version {made.rules}. Upgrade Counterfoil.")
+    return made
+
+
+def _states(made: DecisionMade, ruling: Ruling | Block) -> bool:
+    return (made.decision, made.code, made.reason) == (ruling.decision, ruling.code, ruling.reason)

@@ -1,0 +1,83 @@
+"""The fold of a history that was changed in one way, for deciding recorded requests again."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from counterfoil.ledger.errors import Tampered
+from counterfoil.ledger.format.entry import Event
+from counterfoil.ledger.format.times import add_seconds
+from counterfoil.projections import events
+from counterfoil.projections.events import Receipt, data_of
+from counterfoil.projections.rules.shared.scope import Scope
+from counterfoil.projections.rules.v1.checks import Question, Ruling, decide
+from counterfoil.projections.state.live import State
+
+
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+    """It is made to the task if one is named, else to the agent and its tasks, else to every task."""
+
+    agent_id: str | None = None
+    task_id: str | None = None
+    revoked_at: str | None = None
+    allowed_actions: tuple[str, ...] | None = None
+    scope: Scope | None = None
+    ttl_seconds: float | None = None
+
+    @property
+    def alters_receipts(self) -> bool:
+        return bool(self.allowed_actions or self.scope or self.ttl_seconds)
+
+    def picks(self, receipt: Receipt) -> bool:
+        return self.task_id == receipt.task_id if self.task_id else self.agent_id in (None, receipt.agent_id)
+
+
+class Counterfactual:
+    """Feed it events and questions in the log's order."""
+
+    def __init__(self, change: Change, find: Callable[[str], bytes | None], keep: Callable[[str, bytes], None]) -> None:
+        self._change = change
+        self._state = State(find, keep)
+        self._revoke_at = change.revoked_at
+
+    def apply(self, event: Event) -> None:
+        self._revoke_if_due(event.seq, event.time)
+        if event.type == events.TASK_ISSUED and self._change.alters_receipts:
+            event = replace(event, data=_raw(self._altered(data_of(event, Receipt), event.time)))
+        with suppress(Tampered):  # what could no longer have happened, such as a task for a revoked agent
+            self._state.apply(event)
+
+    def decide(self, seq: int, time: str, question: Question) -> Ruling:
+        self._revoke_if_due(seq, time)
+        return decide(self._state, question, time)
+
+    def _altered(self, receipt: Receipt, issued_at: str) -> Receipt:
+        change, ends = self._change, [receipt.expires_at]
+        if parent := self._state.tasks.get(receipt.parent_task_id or ""):
+            ends.append(parent.receipt.expires_at)
+        if change.picks(receipt):
+            ends += [add_seconds(issued_at, change.ttl_seconds)] if change.ttl_seconds else []
+            actions = change.allowed_actions or receipt.allowed_actions
+            receipt = replace(receipt, allowed_actions=actions, scope=change.scope or receipt.scope)
+        return replace(receipt, expires_at=min(ends))
+
+    def _revoke_if_due(self, seq: int, time: str) -> None:
+        """A time before the agent or task exists revokes it as soon as it does."""
+        if self._revoke_at is None or time < self._revoke_at:
+            return
+        change, state = self._change, self._state
+        if change.task_id and (task := state.tasks.get(change.task_id)):
+            kind, data = events.TASK_REVOKED, {"task_id": change.task_id, "agent_id": task.receipt.agent_id}
+        elif not change.task_id and change.agent_id in state.agents:
+            kind, data = events.AGENT_REVOKED, {"agent_id": change.agent_id}
+        else:
+            return
+        when, self._revoke_at = self._revoke_at, None
+        with suppress(Tampered):  # it had been revoked already
+            state.apply(Event(seq=seq, time=when, type=kind, data=_raw(data), actor="", v=1, log="", prev="", key=""))
+
+
+def _raw(value: object) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))

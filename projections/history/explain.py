@@ -1,0 +1,154 @@
+"""One decision, check by check. The rules say which check failed; this adds what each one saw."""
+
+import re
+
+import msgspec
+
+from counterfoil.ledger.errors import Unsupported
+from counterfoil.ledger.format.entry import Event
+from counterfoil.projections.events import COMMIT_DECIDED, DecisionMade, data_of
+from counterfoil.projections.history.audit import question_of
+from counterfoil.projections.history.replay import Replay
+from counterfoil.projections.rules.shared.guard import Block, judge, staleness
+from counterfoil.projections.rules.shared.scope import grants, in_scope
+from counterfoil.projections.rules.v1.checks import RULES, WITHIN_TASK, Question, Ruling
+from counterfoil.projections.state.guards import CommitDecided
+from counterfoil.projections.state.live import Task
+from counterfoil.projections.state.views import Json
+
+_CHECKS = {
+    Ruling.AGENT_UNKNOWN: "The agent exists",
+    Ruling.AGENT_REVOKED: "The agent is active",
+    Ruling.CALLER_MISMATCH: "The caller may ask for it",
+    Ruling.CREDENTIAL_IN_REQUEST: "The request holds no credential",
+    Ruling.TASK_UNKNOWN: "The task exists",
+    Ruling.TASK_NOT_OWNED: "The task is this agent's",
+    Ruling.TASK_NOT_ACTIVE: "The task is active",
+    Ruling.TASK_EXPIRED: "The task has not expired",
+    Ruling.ACTION_NOT_PERMITTED: "The action is allowed",
+    Ruling.RESOURCE_OUT_OF_SCOPE: "The resource is in scope",
+    Ruling.COMMIT_REQUIRED: "The action needs no commit",
+}
+
+
+def explain_decision(past: Replay, event: Event) -> Json:
+    """``past`` is the state just before ``event``, with at least the task that it names."""
+    made = data_of(event, DecisionMade)
+    if made.rules not in RULES:
+        raise Unsupported(f"Event {event.seq} was decided by rules version {made.rules}. Upgrade Counterfoil.")
+    question = question_of(event, made)
+    derived = RULES[made.rules](past.state, question, event.time)
+    line = _lineage(past, made.task_id)
+    seen, checks, result = _values(past, question, line, event.time), [], "passed"
+    is_commit, guard = event.type == COMMIT_DECIDED, None
+    for failure, check in _CHECKS.items():
+        if failure is Ruling.COMMIT_REQUIRED and (is_commit or derived is not failure):
+            continue
+        result = "failed" if failure is derived else "passed" if result == "passed" else "not reached"
+        checks.append({"check": check, "code": failure.code, "result": result, "saw": seen.get(failure, {})})
+    ruling: Ruling | Block = derived
+    if is_commit and derived in WITHIN_TASK:
+        ruling, guard = _guard(past, event)
+        checks += guard.pop("checks") if guard else []
+    delegation = [past.task_view(task.receipt.task_id, event.time) for task in line]
+    return {
+        "seq": event.seq,
+        "time": event.time,
+        "actor": event.actor,
+        **{
+            name: getattr(made, name)
+            for name in ("agent_id", "task_id", "action", "resource", "decision", "code", "reason")
+        },
+        "rules": made.rules,
+        "derived": {
+            "decision": ruling.decision,
+            "code": ruling.code,
+            "agrees": (ruling.decision, ruling.code) == (made.decision, made.code),
+        },
+        "checks": checks,
+        "guard": guard,
+        "task": delegation[0] if delegation else None,
+        "delegation": delegation,
+        "on_behalf_of": delegation[-1]["delegator"] if delegation else None,
+    }
+
+
+def _guard(past: Replay, event: Event) -> tuple[Ruling | Block, Json | None]:
+    """The contract as it then stood, on the facts that the event says it saw. A deep verification checks those."""
+    made = data_of(event, CommitDecided)
+    contract = past.state.world.now.contracts.get(made.action)
+    if contract is None or made.guard is None:
+        return Block.NO_CONTRACT, None
+    terms, saw, epoch = contract.terms, made.guard.saw, made.guard.epoch
+    approved = made.approval_seq is not None and made.code != Block.APPROVAL_PENDING.code
+    block, violated, errors, effect = judge(terms, made, saw, epoch, event.time, approved)
+    values = {f"{name}.{fact}": value for name, one in saw.items() for fact, value in one.values.items()}
+    values |= {f"args.{name}": value for name, value in made.args.items()}
+
+    def check(words: str, code: str, failed: bool, seen: Json) -> Json:
+        return {"check": words, "code": code, "result": "failed" if failed else "passed", "saw": seen}
+
+    checks = []
+    for clause in terms.clauses:
+        used = {name: values[name] for name in re.findall(r"\w+\.\w+", clause.when) if name in values}
+        seen = {"when": clause.when, **used, "error": errors.get(clause.name)}
+        checks.append(check(f"Clause {clause.name}", clause.name, clause.name in (*violated, *errors), seen))
+    if terms.guard != "predicate":
+        now = {"epoch": epoch} if terms.guard == "epoch" else {one.resource: one.version for one in saw.values()}
+        read = made.observed.epoch if terms.guard == "epoch" else made.observed.versions
+        stale = bool(staleness(terms.guard, made.observed, saw, epoch))
+        checks.append(check("Nothing moved since it was read", terms.guard, stale, {"read": read, "now": now}))
+    if block is Block.APPROVAL_PENDING or approved:
+        seen = {"when": terms.approval, "request_seq": made.approval_seq}
+        checks.append(check("A person has approved", "approval", not approved, seen))
+    checks += [
+        check(f"The {name} can be worked out", name, True, {"error": errors[name]}) for name in errors if "(" in name
+    ]
+    described = {"contract": contract.version, "granularity": terms.guard, "saw": msgspec.to_builtins(saw)}
+    return block or Ruling.ALLOWED, {**described, "args": made.args, "effect": effect, "checks": checks}
+
+
+def _lineage(past: Replay, task_id: str | None) -> list[Task]:
+    line: list[Task] = []
+    while task_id in past.issued and past.issued[task_id] not in line:
+        line.append(past.issued[task_id])
+        task_id = line[-1].receipt.parent_task_id
+    return line
+
+
+def _values(past: Replay, question: Question, line: list[Task], time: str) -> dict[Ruling, Json]:
+    agent_id = question.asking_agent or question.agent_id
+    agent = past.state.agents.get(agent_id)
+    seen: dict[Ruling, Json] = {
+        Ruling.AGENT_UNKNOWN: {"agent_id": agent_id, "registered_seq": agent.registered_seq if agent else None},
+        Ruling.CALLER_MISMATCH: {"caller": question.actor, "asked_for": question.agent_id},
+        Ruling.CREDENTIAL_IN_REQUEST: {"redacted": question.redacted},
+        Ruling.TASK_UNKNOWN: {"task_id": question.task_id, "issued_seq": line[0].issued_seq if line else None},
+    }
+    if agent:
+        status = "active" if agent.revoked_seq is None else "revoked"
+        seen[Ruling.AGENT_REVOKED] = {"status": status, "revoked_seq": agent.revoked_seq}
+    if not line:
+        return seen
+    view, receipts = past.task_view(question.task_id, time), [task.receipt for task in line]
+    # Of a chain of tasks, show the one that refuses, or else the one that was named.
+    acting = next((one for one in receipts if not grants(one.allowed_actions, question.action)), receipts[0])
+    reaching = next((one for one in receipts if not in_scope(one.scope, question.resource)), receipts[0])
+    return seen | {
+        Ruling.TASK_NOT_OWNED: {"holder": view["agent_id"], "agent_id": question.agent_id},
+        Ruling.TASK_NOT_ACTIVE: {
+            "status": view["status"] if view["ended_seq"] else "not ended",
+            "ended_seq": view["ended_seq"],
+        },
+        Ruling.TASK_EXPIRED: {"now": time, "expires_at": view["expires_at"]},
+        Ruling.ACTION_NOT_PERMITTED: {
+            "action": question.action,
+            "allowed_actions": list(acting.allowed_actions),
+            "of_task": acting.task_id,
+        },
+        Ruling.RESOURCE_OUT_OF_SCOPE: {
+            "resource": question.resource,
+            "scope": str(reaching.scope),
+            "of_task": reaching.task_id,
+        },
+    }

@@ -1,0 +1,1 @@
+"""Parts that every version of the rules uses. They never change their answers."""

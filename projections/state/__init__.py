@@ -1,0 +1,1 @@
+"""Live state: the fold of the log, in one part for each subject."""

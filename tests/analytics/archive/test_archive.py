@@ -1,0 +1,104 @@
+import json
+import shutil
+
+import duckdb
+import pytest
+
+from counterfoil.analytics.archive.folder import Archive
+from counterfoil.api.demo.player import play
+from counterfoil.api.settings import Settings
+from counterfoil.ledger.errors import Tampered
+from tests.support import forgery
+from tests.support.harness import Log
+
+COUNT = "SELECT decision, count(*) FROM decisions GROUP BY ALL ORDER BY ALL"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    home = tmp_path_factory.mktemp("archive") / "home"
+    return home, play(Settings(home), 2_300)
+
+
+@pytest.fixture
+def log(original, tmp_path):
+    shutil.copytree(original[0], tmp_path / "home")
+    with Log(Settings(tmp_path / "home"), original[1]) as copy:
+        yield copy
+
+
+@pytest.fixture
+def archive(log):
+    return Archive(log.service.store, log.service.home)
+
+
+def edit(path, select):
+    """As someone careful would: the seal is made to fit the new file."""
+    duckdb.execute(f"COPY (SELECT {select} FROM '{path}') TO '{path}.new' (FORMAT parquet)")
+    path.with_name(f"{path.name}.new").replace(path)
+    seal = json.loads(path.with_suffix(".seal").read_text())
+    seal |= {"sha256": forgery.sha(path.read_bytes()).hex(), "stamp": [path.stat().st_size, path.stat().st_mtime_ns]}
+    path.with_suffix(".seal").write_text(json.dumps(seal))
+
+
+def test_segments_are_plain_parquet_that_hashes_to_the_root_and_are_written_once(log, archive):
+    contents = archive.update()
+    assert (len(contents.segments), len(contents.tail)) == (2, 2_300 - 2_048)
+    stored = [
+        entry.encode()
+        for (entry,) in duckdb.sql(f"SELECT entry FROM '{archive.folder}/*.parquet' ORDER BY seq").fetchall()
+    ]
+    assert forgery.root(stored + contents.tail) == log.checkpoint().root
+    stamps = [path.stat().st_mtime_ns for path in contents.segments]
+    log.ask()
+    assert [path.stat().st_mtime_ns for path in archive.update().segments] == stamps
+    assert archive.repair() == []
+
+
+def test_an_edit_to_any_column_is_found_and_mended(archive):
+    path = archive.update().segments[1]
+    genuine = path.read_bytes()
+    columns = duckdb.sql(f"DESCRIBE FROM '{path}'").fetchall()
+    assert len(columns) == 15
+    other = {"seq": "-1", "time": "now()"}
+    edits = [f"* REPLACE (if(seq = 1500, {other.get(name, repr('x'))}, {name}) AS {name})" for name, *_ in columns]
+    for select in [*edits, "* EXCLUDE (code)", "*, 1 AS extra", "* REPLACE (seq::DOUBLE AS seq)"]:
+        edit(path, select)
+        assert archive.repair() == [path.name], select
+        assert path.read_bytes() == genuine
+
+
+def test_verify_reports_an_edited_segment_once_and_answers_are_right_again(log, archive):
+    truth = log.rows(COUNT)
+    path = archive.update().segments[0]
+    edit(path, "* REPLACE ('ALLOW' AS decision)")
+    assert log.rows(COUNT) != truth
+    verdict = log.cli("verify", "--json", expect=1).json
+    assert (verdict["first_bad_seq"], path.name in verdict["problem"]) == (None, True)
+    assert path.with_suffix(".damaged").exists()
+    assert log.rows(COUNT) == truth
+    log.cli("verify")
+
+
+@pytest.mark.parametrize("harm", ["cut", "delete", "delete the seal", "delete all"])
+def test_a_query_mends_what_it_can_see_is_wrong(log, archive, harm):
+    truth = log.rows(COUNT)
+    path = archive.update().segments[0]
+    {
+        "cut": lambda: path.write_bytes(path.read_bytes()[:500]),
+        "delete": path.unlink,
+        "delete the seal": path.with_suffix(".seal").unlink,
+        "delete all": lambda: shutil.rmtree(log.settings.home / "archive"),
+    }[harm]()
+    assert log.rows(COUNT) == truth
+    assert archive.repair() == [path.name] * (harm == "cut")
+
+
+@pytest.mark.parametrize("seq", [1_500, 2_200], ids=["in a segment", "in the tail"])
+def test_nothing_is_archived_or_answered_from_a_damaged_store(log, archive, seq):
+    entries = log.entries()
+    forgery.unprotect(log)
+    log.sql("UPDATE entries SET entry = ? WHERE seq = ?", [entries[seq][:-90] + entries[0][-90:], seq])
+    with pytest.raises(Tampered):
+        archive.update()
+    assert len(list(archive.folder.glob("*.parquet"))) == (1 if seq < 2_048 else 2)
