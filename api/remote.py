@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import httpx
+import httpx2
 import msgspec
 
 from counterfoil.api.http.wire import ABOUT_HEADER, FORMAT_HEADER
@@ -37,7 +37,7 @@ class RemoteBackend:
         self._url, self._has_key = url, bool(api_key)
         # Nothing is decompressed, so that a limit on what is received is a limit on memory.
         headers = {"Accept-Encoding": "identity", **({"Authorization": f"Bearer {api_key.strip()}"} if api_key else {})}
-        self._client = httpx.Client(base_url=url, headers=headers)
+        self._client = httpx2.Client(base_url=url, headers=headers)
 
     def call(self, name: str, fields: Json, idempotency_key: str | None = None) -> Any:
         operation = OPERATIONS[name]
@@ -82,9 +82,9 @@ class RemoteBackend:
         self._client.close()
 
     @contextmanager
-    def _request(self, method: str, path: str, seconds: float, **options: Any) -> Iterator[httpx.Response]:
+    def _request(self, method: str, path: str, seconds: float, **options: Any) -> Iterator[httpx2.Response]:
         try:
-            timeout = httpx.Timeout(seconds, connect=CONNECT_SECONDS)
+            timeout = httpx2.Timeout(seconds, connect=CONNECT_SECONDS)
             with self._client.stream(method, path, timeout=timeout, **options) as response:
                 if response.status_code == 401 and not self._has_key:
                     raise Unauthenticated("The server needs an API key. Set COUNTERFOIL_API_KEY.")
@@ -95,10 +95,10 @@ class RemoteBackend:
                     except (ValueError, KeyError, TypeError):
                         raise self._not_ours(response) from None
                 yield response
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise Unavailable(f"No whole answer came from {self._url}: {error or type(error).__name__}.") from None
 
-    def _not_ours(self, response: httpx.Response) -> Unavailable:
+    def _not_ours(self, response: httpx2.Response) -> Unavailable:
         return Unavailable(f"{self._url} gave an answer (HTTP {response.status_code}) that is not Counterfoil's.")
 
 
@@ -124,7 +124,7 @@ class _TileSource(Source):
                 return
 
 
-def _read(response: httpx.Response) -> bytes:
+def _read(response: httpx2.Response) -> bytes:
     body = bytearray()
     for chunk in response.iter_raw():
         body += chunk
@@ -133,7 +133,7 @@ def _read(response: httpx.Response) -> bytes:
     return bytes(body)
 
 
-def _download(response: httpx.Response) -> Download:
+def _download(response: httpx2.Response) -> Download:
     about = msgspec.json.decode(response.headers[ABOUT_HEADER])
     with tempfile.NamedTemporaryFile(prefix="counterfoil-", delete=False) as file:
         try:

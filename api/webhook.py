@@ -8,7 +8,7 @@ import time
 from hashlib import sha256
 from typing import Any
 
-import httpx
+import httpx2
 import msgspec
 
 from counterfoil.api.urls import require_http_url
@@ -58,7 +58,7 @@ class Webhook:
             "webhook-signature": f"v1,{signature.decode()}",
         }
         try:
-            with httpx.stream("POST", self._url, content=body, headers=headers, timeout=ANSWER_SECONDS) as response:
+            with httpx2.stream("POST", self._url, content=body, headers=headers, timeout=ANSWER_SECONDS) as response:
                 return None if response.is_success else f"HTTP {response.status_code}"
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             return type(error).__name__

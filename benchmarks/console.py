@@ -5,7 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benchmarks.common import Figure, interleaved
 from benchmarks.load import counterfoil
@@ -26,7 +26,7 @@ def run(cluster: Cluster) -> list[Figure]:
         facts = play(settings, EVENTS)
         with (
             counterfoil(settings) as server,
-            httpx.Client(base_url=server.url, timeout=600, trust_env=False) as browser,
+            httpx2.Client(base_url=server.url, timeout=600, trust_env=False) as browser,
         ):
             browser.post("/sign-in", data={"api_key": facts["admin_key"]})
             browser.get("/sql")  # which builds the archive

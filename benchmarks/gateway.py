@@ -3,7 +3,7 @@
 import statistics
 from functools import partial
 
-import httpx
+import httpx2
 
 from benchmarks.common import Figure, interleaved, seconds
 from examples.common import new_ledger, running
@@ -24,7 +24,7 @@ def run(cluster: Cluster) -> list[Figure]:
             CONFIG.format(ledger=ledger, github=github, app_id=APP_ID)
         )
         held = {"GATEWAY_KEY": ledger.admin.issue_key("gateway", "enforcer")["api_key"], "APP_KEY": github.private_key}
-        with running("gateway", str(config), **held) as url, httpx.Client(trust_env=False) as client:
+        with running("gateway", str(config), **held) as url, httpx2.Client(trust_env=False) as client:
 
             def get(base: str, token: str) -> None:
                 client.get(base + PATH, headers={"authorization": f"Bearer {token}"}).raise_for_status()

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 
 from benchmarks.common import Figure, interleaved
@@ -23,7 +23,7 @@ from counterfoil.api.service.core import Service
 from counterfoil.api.service.deciding import decisions
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.entry import Draft
-from counterfoil.projections.events import TASK_ISSUED
+from counterfoil.projections.events.authority import TaskGrant
 from infra.postgres import Cluster
 
 SIZES = (300_000, 3_000_000)
@@ -76,7 +76,7 @@ def _fill(settings: Settings, calls: Calls, size: int) -> str:
         def issue(batch, start: int) -> None:
             for number in range(start, start + BATCH):
                 data = {**receipt, **grant(number % AGENTS), "task_id": f"task-{number}"}
-                batch.append(caller.local_name, Draft(TASK_ISSUED, data))
+                batch.append(caller.local_name, Draft(TaskGrant.TYPE, data))
 
         for start in range(0, TASKS, BATCH):
             service.sequencer.call(partial(issue, start=start))
@@ -87,6 +87,6 @@ def _fill(settings: Settings, calls: Calls, size: int) -> str:
 
 
 def _proof_ms(server: Server, key: str, size: int) -> float:
-    with httpx.Client(base_url=server.url, headers={"authorization": f"Bearer {key}"}, trust_env=False) as client:
+    with httpx2.Client(base_url=server.url, headers={"authorization": f"Bearer {key}"}, trust_env=False) as client:
         answers = [client.get(f"/v1/events/{random.randrange(size)}/proof") for _ in range(PROOFS)]
     return statistics.median(answer.raise_for_status().elapsed.total_seconds() for answer in answers) * 1_000

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import httpx
+import httpx2
 
 from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.service.authority import issuing
@@ -98,9 +98,9 @@ def started(command: list[str], port: int, probe: str, **options: Any) -> Iterat
     url = f"http://127.0.0.1:{port}"
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
         try:
-            with httpx.Client(trust_env=False) as client:
+            with httpx2.Client(trust_env=False) as client:
                 for _ in range(3_000):
-                    with suppress(httpx.HTTPError):
+                    with suppress(httpx2.HTTPError):
                         client.get(url + probe).raise_for_status()
                         break
                     time.sleep(0.02)

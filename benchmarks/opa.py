@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benchmarks.load import Calls, grant, started, write_script
 from infra.tools import find, free_port
@@ -25,7 +25,7 @@ def opa(folder: Path, calls: Calls) -> Iterator[tuple[str, Path]]:
     inputs = [(key, {"input": call}) for key, call in calls]
     with log.open("w") as output, started(command, port, "/health", stderr=output) as server:
         for _, body in inputs:
-            answer = httpx.post(server.url + ROUTE, json=body, trust_env=False).json()
+            answer = httpx2.post(server.url + ROUTE, json=body, trust_env=False).json()
             if (answer["result"]["decision"] == "ALLOW") != (body["input"]["action"] == "repo.read"):
                 raise RuntimeError(f"OPA decides otherwise than we do: {answer}")
         if log.read_text().count('"decision_id"') != len(inputs):

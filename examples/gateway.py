@@ -2,7 +2,7 @@
 
 import time
 
-import httpx
+import httpx2
 
 from examples.common import leave_open, new_ledger, running
 from infra.standins import APP_ID, GitHub
@@ -38,7 +38,7 @@ def main() -> None:
         with running("gateway", str(config), **held) as url:
             # All that the agent has is its own key, its task and the gateway's address.
             headers = {"Authorization": f"Bearer {agent_key}:read-docs"}
-            agent = httpx.Client(base_url=f"{url}/github/repos/acme/api", headers=headers, trust_env=False)
+            agent = httpx2.Client(base_url=f"{url}/github/repos/acme/api", headers=headers, trust_env=False)
 
             def attempt(what: str, method: str, path: str, body: dict | None = None) -> None:
                 answer = agent.request(method, path, json=body)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from infra.broker import Broker
 from infra.postgres import Cluster
@@ -76,7 +76,7 @@ def _running(arguments: list[str], environment: dict[str, str]) -> Iterator[dict
 
 def _wait_for_cosignature(url: str) -> None:
     deadline = time.monotonic() + READY_SECONDS
-    while not httpx.get(f"{url}/log/witnessed", trust_env=False).text:
+    while not httpx2.get(f"{url}/log/witnessed", trust_env=False).text:
         if time.monotonic() > deadline:
             sys.exit("The mirror has not cosigned.")
         time.sleep(0.2)

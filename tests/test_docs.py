@@ -11,6 +11,7 @@ import pytest
 
 from counterfoil.api.cli import main
 from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.projections.events.catalog import TYPES
 from counterfoil.projections.rules.shared.patterns import matches
 from counterfoil.projections.rules.v1.checks import Ruling
 from tests import ROOT
@@ -82,7 +83,7 @@ def test_every_command_route_setting_and_event_type_is_documented():
     source = "".join(path.read_text() for path in ROOT.glob("api/**/*.py"))
     for variable in set(re.findall(r"COUNTERFOIL_[A-Z_]+[A-Z]\b", source)):
         assert any(f"`{variable}`" in path.read_text() for path in PAGES), variable
-    for kind in re.findall(r'= "(\w+\.\w+)"', (ROOT / "projections/events/__init__.py").read_text()):
+    for kind in TYPES:
         assert f"`{kind}`" in page("format")
 
 

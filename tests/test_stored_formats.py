@@ -4,12 +4,18 @@ import json
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from counterfoil.api.background import bookkeeping
 from counterfoil.api.settings import Settings
-from counterfoil.projections import events
+from counterfoil.ledger.format.entry import parse_entry
+from counterfoil.ledger.home import Home
+from counterfoil.ledger.write.snapshot import load_snapshot
+from counterfoil.projections.events.base import Provenance, data_of
+from counterfoil.projections.events.catalog import TYPES
 from counterfoil.projections.rules.v1.checks import Ruling
+from counterfoil.projections.state.live import State
 from tests.fixtures.write_fixture import PASSPHRASE, WITNESS
 from tests.support.harness import Log, cli
 
@@ -68,8 +74,21 @@ def test_its_mirror_and_its_successor_open(fixture, tmp_path, start):
 def test_the_fixtures_hold_every_event_type_and_every_ruling():
     exports = [path for one in FIXTURES for path in one.glob("*.jsonl")]
     stored = [json.loads(line)["event"] for path in exports for line in path.read_bytes().splitlines()]
-    types = {
-        value for name, value in vars(events).items() if name.isupper() and str(value).replace(".", "_").isidentifier()
-    }
-    assert {event["type"] for event in stored} == types
+    assert {event["type"] for event in stored} == TYPES.keys()
     assert {event["data"].get("code") for event in stored} >= {ruling.code for ruling in Ruling}
+
+
+@each_fixture
+def test_each_type_of_event_has_every_member_that_was_stored(fixture):
+    for line in (line for path in fixture.glob("*.jsonl") for line in path.read_bytes().splitlines()):
+        event = parse_entry(line, None)
+        written = [json.loads(msgspec.json.encode(data_of(event, kind))) for kind in (Provenance, TYPES[event.type])]
+        stated = {name: value for name, value in written[0].items() if value} | written[1]
+        assert stated == json.loads(bytes(event.data))
+
+
+@each_fixture
+def test_its_snapshot_is_used_and_written_again_byte_for_byte(fixture):
+    dumped, state = load_snapshot(fixture / "home/snapshot", Home(fixture / "home").trusted_keys()).state, State()
+    assert state.restore(dumped)
+    assert state.dump() == dumped

@@ -30,7 +30,8 @@ from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, Event, bad_signature, is_signed_by, parse_entry
 from counterfoil.ledger.format.notes import Note, VerifierKey, encode_base64
 from counterfoil.ledger.verify.verifier import UNPINNED, Examiner, Verdict
-from counterfoil.projections.events import DECISIONS, DecisionMade, data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import DECISIONS, DecisionMade
 
 MAX_SMALL_FILE_BYTES = 1_000_000
 MAX_FILE_BYTES = 16 * 2**30

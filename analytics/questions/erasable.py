@@ -6,7 +6,7 @@ from counterfoil.analytics.archive.segments import literal
 from counterfoil.analytics.engines.duck import Engine, Select
 from counterfoil.analytics.questions.filters import Filter, Parameters
 from counterfoil.analytics.questions.states import DESCENDANTS, index_tasks
-from counterfoil.projections.events import Hold
+from counterfoil.projections.events.oversight import Hold
 
 # Events about an API key name the key, and not its agent.
 _OWN_KEYS = """seq IN (

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from counterfoil.ledger.format.entry import Event
-from counterfoil.projections.events import DecisionMade
+from counterfoil.projections.events.deciding import DecisionMade
 from counterfoil.projections.rules.shared.patterns import matches
 from counterfoil.projections.rules.shared.scope import grants
 

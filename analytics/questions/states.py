@@ -9,19 +9,27 @@ from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Parameters
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.entry import Event, parse_entry
-from counterfoil.projections import events
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import (
+    DECISIONS,
+    ApprovalAnswered,
+    CommitDecided,
+    DecisionMade,
+    FactsReported,
+)
 from counterfoil.projections.history.explain import explain_decision
 from counterfoil.projections.history.replay import Replay
 from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, decide
+from counterfoil.projections.state.live import STATELESS
 from counterfoil.projections.state.views import Json
 
 EXPIRED_TASKS = 1_000
 
-_ABOUT_FACTS = {events.FACTS_REPORTED, events.COMMIT_DECIDED, events.APPROVAL_ANSWERED}  # no check reads these
+_ABOUT_FACTS = {FactsReported.TYPE, CommitDecided.TYPE, ApprovalAnswered.TYPE}  # no check reads these
 
 # The events that a fold needs, given the table `needed` of task ids.
 NEEDED_CHANGES = (
-    f"type NOT IN ({', '.join(map(literal, sorted(events.STATELESS | _ABOUT_FACTS)))}) "
+    f"type NOT IN ({', '.join(map(literal, sorted(STATELESS | _ABOUT_FACTS)))}) "
     "AND (NOT starts_with(type, 'task.') OR task_id IN (FROM needed))"
 )
 
@@ -83,12 +91,12 @@ def who_can(engine: Engine, action: str, resource: str) -> Json:
     need_tasks(engine, "SELECT task_id FROM issued WHERE expires_at >= $time", {"time": time})
     past = Replay(_changes(engine, engine.point.seq))
     able = [
-        {**past.task_view(task_id, time), "on_behalf_of": past.state.lineage(task)[-1].receipt.delegator}
+        {**past.task_view(task_id, time), "on_behalf_of": past.state.tasks.lineage(task)[-1].grant.delegator}
         for task_id, task in past.state.tasks.items()
-        if decide(past.state, Question(task.receipt.agent_id, task_id, action, resource, ""), time) in WITHIN_TASK
+        if decide(past.state, Question(task.grant.agent_id, task_id, action, resource, ""), time) in WITHIN_TASK
     ]
     untyped = [f"A resource usually begins with its type, as in repo:{resource}."] * (not able and ":" not in resource)
-    untyped += ["The action has a contract, whose guard must pass too."] * (action in past.state.world.now.contracts)
+    untyped += ["The action has a contract, whose guard must pass too."] * (action in past.state.guards.contracts)
     return {"action": action, "resource": resource, "tasks": able, "notes": untyped + past.warnings()}
 
 
@@ -96,9 +104,9 @@ def explain(engine: Engine, seq: int) -> Json:
     engine.resolve(str(seq))
     entry = engine.value("SELECT entry FROM stored WHERE seq = ?", [seq])
     event = parse_entry(entry.encode(), seq)
-    if event.type not in events.DECISIONS:
+    if event.type not in DECISIONS:
         raise InvalidInput(f"Event {seq} is {event.type}, and no decision. `counterfoil event {seq}` prints it.")
-    need_tasks(engine, "SELECT $task_id", {"task_id": events.data_of(event, events.DecisionMade).task_id})
+    need_tasks(engine, "SELECT $task_id", {"task_id": data_of(event, DecisionMade).task_id})
     past = Replay(_changes(engine, seq))
     undelivered = engine.value("SELECT reported_seq FROM undelivered WHERE seq = ?", [seq])
     notes = [f"The caller was told DENY: see event {undelivered}."] if undelivered else []

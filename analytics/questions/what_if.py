@@ -10,7 +10,7 @@ from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Select
 from counterfoil.analytics.questions import states
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
 from counterfoil.ledger.errors import NotFound
-from counterfoil.projections.events import COMMIT_DECIDED, DECISIONS
+from counterfoil.projections.events.deciding import DECISIONS, CommitDecided
 from counterfoil.projections.history.audit import ScratchLookups
 from counterfoil.projections.history.counterfactual import Change, Counterfactual
 from counterfoil.projections.rules.shared.guard import Block
@@ -45,7 +45,7 @@ def what_if(engine: Engine, change: Change, period: Filter, limit: int | None = 
 
 def _requests_in_reach(engine: Engine, change: Change, period: Filter) -> tuple[str, Parameters]:
     """A change reaches the requests of its agent, its tasks and their descendants, and no others."""
-    if change.revoked_at and not change.alters_receipts:
+    if change.revoked_at and not change.alters_grants:
         period = Filter(since=max(change.revoked_at, period.since or ""), until=period.until)
     condition, parameters = period.sql()
     if not (change.agent_id or change.task_id):
@@ -78,9 +78,9 @@ def _flips(
                 continue
             ruling = world.decide(seq, time, Question(agent_id, task_id, action, resource, actor, code == redacted))
             counts["replayed"] += 1
-            if kind == COMMIT_DECIDED and ruling is Ruling.COMMIT_REQUIRED and (code == allowed or code in guarded):
+            if kind == CommitDecided.TYPE and ruling is Ruling.COMMIT_REQUIRED and (code == allowed or code in guarded):
                 continue  # it still reaches its guard, which sees the same facts
-            if ruling.code == code or (kind == COMMIT_DECIDED and ruling is Ruling.ALLOWED):
+            if ruling.code == code or (kind == CommitDecided.TYPE and ruling is Ruling.ALLOWED):
                 continue
             if allowed in (code, ruling.code):
                 counts["newly_denied" if code == allowed else "newly_allowed"] += 1

@@ -14,11 +14,12 @@ from counterfoil.analytics.questions.controllers import Choice, Costs, Frozen
 from counterfoil.analytics.questions.filters import Filter
 from counterfoil.ledger.errors import TooLarge
 from counterfoil.ledger.format.times import add_seconds
-from counterfoil.projections import events
-from counterfoil.projections.events import data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import CommitDecided, FactsReported, Guarded
 from counterfoil.projections.rules.shared.contracts import Terms
 from counterfoil.projections.rules.shared.guard import Facts, judge, sight, staleness
-from counterfoil.projections.state.guards import FOLDED, CommitDecided, FactsReported, Guarded, World
+from counterfoil.projections.state.guards import GUARD_FOLDS, GuardState
+from counterfoil.projections.state.journal import Journal
 from counterfoil.projections.state.views import Json
 
 MAX_PROPOSALS = 1_000_000
@@ -76,9 +77,9 @@ def _frozen(
     condition, parameters = where.sql()
     sql = (
         f"SELECT seq, {TIME_TEXT}, type, actor, detail, coalesce({condition}, false) FROM stored "
-        f"WHERE type IN {tuple(sorted(FOLDED))} AND seq >= $low AND seq < $high ORDER BY seq"
+        f"WHERE type IN {tuple(sorted(GUARD_FOLDS))} AND seq >= $low AND seq < $high ORDER BY seq"
     )
-    world, replica, on_its_way = World(lambda undo: None), dict[str, Facts](), deque[tuple[str, Facts]]()
+    guards, replica, on_its_way = GuardState(), dict[str, Facts](), deque[tuple[str, Facts]]()
     known: dict[Frozen, Frozen] = {}  # alike proposals share memory
     count = 0
     for *row, wanted in engine.in_stretches(sql, parameters):
@@ -86,18 +87,18 @@ def _frozen(
         while on_its_way and on_its_way[0][0] <= event.time:
             arrived = on_its_way.popleft()[1]
             replica[arrived.resource] = arrived
-        if event.type == events.FACTS_REPORTED:
+        if event.type == FactsReported.TYPE:
             touched = [data_of(event, FactsReported).resource]
-        elif event.type == events.COMMIT_DECIDED and (made := data_of(event, CommitDecided)).guard:
-            touched, terms = list(made.guard.effect), world.now.contracts[made.action].terms
+        elif event.type == CommitDecided.TYPE and (made := data_of(event, CommitDecided)).guard:
+            touched, terms = list(made.guard.effect), guards.contracts[made.action].terms
             if wanted and made.approval_seq is None:  # an approved proposal has been counted once already
                 clauses.update((clause.name, clause.family) for clause in terms.clauses)
                 if (count := count + 1) > MAX_PROPOSALS:
                     raise TooLarge(f"That is over {MAX_PROPOSALS:,} proposals. Narrow the period.")
                 one = _freeze(made, made.guard, terms, replica, event.time)
                 yield known.setdefault(one, one)
-        world.apply(event)
-        on_its_way += [(add_seconds(event.time, lag_seconds), world.now.facts[resource]) for resource in touched]
+        GUARD_FOLDS[event.type](guards, Journal(), event)
+        on_its_way += [(add_seconds(event.time, lag_seconds), guards.facts[resource]) for resource in touched]
 
 
 def _freeze(made: CommitDecided, guard: Guarded, terms: Terms, replica: Mapping[str, Facts], time: str) -> Frozen:
@@ -105,7 +106,7 @@ def _freeze(made: CommitDecided, guard: Guarded, terms: Terms, replica: Mapping[
     epoch_moved = bool(staleness("epoch", made.observed, guard.saw, guard.epoch))
     read_set_moved = bool(staleness("read_set", made.observed, guard.saw, guard.epoch))
     race: controllers.Race = "predicate_preserving" if read_set_moved else "irrelevant" if epoch_moved else "none"
-    lagging = judge(terms, made, sight(terms, made.resource, replica), guard.epoch, time, approved=True)
+    lagging = judge(terms, made.proposal, sight(terms, made.resource, replica), guard.epoch, time, approved=True)
     confidence, agreement = (made.signals.get(name) for name in ("confidence", "agreement"))
     return Frozen(
         failed,

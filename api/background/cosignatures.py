@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import NamedTuple
 
-import httpx
+import httpx2
 from msgspec.structs import replace
 
 from counterfoil.api.urls import require_http_url
@@ -52,7 +52,7 @@ def parse_witnesses(given: Sequence[str]) -> list[WitnessAddress]:
 
 def collect(store: Store, witnesses: Sequence[WitnessAddress], stop: threading.Event) -> None:
     """Until ``stop``. Each witness is asked on its own thread, so that a slow one holds up no other."""
-    with closing(store), httpx.Client(timeout=ANSWER_SECONDS, headers={"accept-encoding": "identity"}) as client:
+    with closing(store), httpx2.Client(timeout=ANSWER_SECONDS, headers={"accept-encoding": "identity"}) as client:
         askers = [_Asker(store, client, witness) for witness in witnesses]
         while not stop.is_set():
             try:
@@ -68,7 +68,7 @@ def collect(store: Store, witnesses: Sequence[WitnessAddress], stop: threading.E
 
 
 class _Asker:
-    def __init__(self, store: Store, client: httpx.Client, witness: WitnessAddress) -> None:
+    def __init__(self, store: Store, client: httpx2.Client, witness: WitnessAddress) -> None:
         self.name = str(witness.key)
         self._store, self._client, self._witness = store, client, witness
         self._known_size = 0  # to the witness
@@ -129,6 +129,6 @@ class _Asker:
                 for chunk in response.iter_raw():
                     if len(answer := answer + chunk) > MAX_ANSWER_BYTES or time.monotonic() > deadline:
                         raise Unavailable("Its answer is too long or too slow.")
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise Unavailable(f"No answer came: {error or type(error).__name__}.") from None
         return response.status_code, answer.decode(errors="replace")

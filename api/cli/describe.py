@@ -143,8 +143,8 @@ def explanation(answer: Json) -> list[str]:
     lines = section(f"Event {answer['seq']}: {answer['decision']}, {answer['reason']}", terminal.fields(asked))
     lines += section(f"Checks (rules version {answer['rules']})", [line.rstrip() for line in checks])
     if answer["delegation"]:
-        receipts = tasks(answer["delegation"], "delegator", "issued_seq")
-        lines += section(f"The task and those above it, on behalf of {answer['on_behalf_of']}", receipts)
+        granted = tasks(answer["delegation"], "delegator", "issued_seq")
+        lines += section(f"The task and those above it, on behalf of {answer['on_behalf_of']}", granted)
     if not (derived := answer["derived"])["agrees"]:
         lines.append(f"THE RULES GIVE {derived['decision']} ({derived['code']}), WHICH IS NOT WHAT WAS RECORDED.")
     return lines

@@ -16,6 +16,7 @@ from starlette.responses import Response
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
+from counterfoil.ledger.format.lookups import Lookup
 
 SESSION_SECONDS = 8 * 3600
 ATTEMPT_SECONDS = 600
@@ -104,4 +105,4 @@ class Cookies:
 
 
 def _signed_out(session: Session) -> str:
-    return "signed-out:" + sha256(session.token.encode()).hexdigest()[:32]
+    return Lookup.SIGNED_OUT + sha256(session.token.encode()).hexdigest()[:32]

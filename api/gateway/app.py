@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-import httpx
+import httpx2
 import uvicorn
 import uvloop
 from starlette.requests import Request
@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from counterfoil.api.gateway.config import Config
 from counterfoil.api.gateway.credentials.broker import Broker
-from counterfoil.api.gateway.ledger_client import Warden, advice
+from counterfoil.api.gateway.ledger_client import LedgerClient, advice
 from counterfoil.api.gateway.mcp.endpoint import McpProxy
 from counterfoil.api.gateway.mcp.servers import OverHttp, OverStdio
 from counterfoil.api.gateway.rest.proxy import BadUpstream, HttpProxy
@@ -30,13 +30,13 @@ WATCH_SECONDS = 1.0
 
 class Gateway:
     def __init__(self, config: Config) -> None:
-        self.warden = warden = Warden(config.ledger)
-        self.broker = broker = Broker(config.credentials, warden)
-        self._transport = transport = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=MAX_CONNECTIONS))
-        self._http = {name: HttpProxy(name, one, warden, broker, transport) for name, one in config.http.items()}
+        self.ledger_client = ledger_client = LedgerClient(config.ledger)
+        self.broker = broker = Broker(config.credentials, ledger_client)
+        self._transport = transport = httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=MAX_CONNECTIONS))
+        self._http = {name: HttpProxy(name, one, ledger_client, broker, transport) for name, one in config.http.items()}
         self._mcp = {
             f"/mcp/{name}": McpProxy(
-                name, one, warden, broker, OverHttp(one, transport) if one.url else OverStdio(one, config.folder)
+                name, one, ledger_client, broker, OverHttp(one, transport) if one.url else OverStdio(one, config.folder)
             )
             for name, one in config.mcp.items()
         }
@@ -50,7 +50,7 @@ class Gateway:
             answer = wire.problem(502, error.code, str(error))
         except Exception as error:
             answer = wire.problem_for(error, deny=True)
-        with suppress(httpx.HTTPError):  # the upstream broke off, and the unfinished reply shows it
+        with suppress(httpx2.HTTPError):  # the upstream broke off, and the unfinished reply shows it
             await answer(scope, receive, send)
 
     async def watch(self) -> None:
@@ -60,26 +60,28 @@ class Gateway:
             with suppress(CounterfoilError):  # the ledger is away, so nothing is being forwarded either
                 await self.broker.sweep()
                 for proxy in self._mcp.values():
-                    await proxy.server.sweep(self.warden)
+                    await proxy.server.sweep(self.ledger_client)
 
     async def close(self) -> None:
         for proxy in self._mcp.values():
             await proxy.server.close()
         await self.broker.close()
-        await self.warden.close()
+        await self.ledger_client.close()
         await self._transport.aclose()
 
     async def _answer(self, request: Request) -> ASGIApp:
         path = request.scope["raw_path"].decode("latin-1")
         if (request.method, path) == ("GET", "/healthz"):
             return wire.Reply(200, b'{"status":"alive"}')
-        holder = await self.warden.holder(request.headers)
+        holder = await self.ledger_client.holder(request.headers)
         if proxy := self._mcp.get(path):
             return await proxy.answer(request, holder)
         name = path[1:].partition("/")[0]
         if path.startswith("/") and name in self._http:
             return await self._http[name].answer(request, holder, path[len(name) + 1 :])
-        raise await self.warden.refuse(holder, request.method, f"http:{path[1:]}", "This gateway has no such upstream.")
+        raise await self.ledger_client.refuse(
+            holder, request.method, f"http:{path[1:]}", "This gateway has no such upstream."
+        )
 
 
 def _denied(denial: Denied) -> wire.Reply:
@@ -114,7 +116,7 @@ def serve(config: Config, listener: socket.socket, ready: Callable[[], None]) ->
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         try:
-            await gateway.warden.check_own_key()
+            await gateway.ledger_client.check_own_key()
             ready()
             await server.serve([listener])
         finally:

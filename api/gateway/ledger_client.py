@@ -37,7 +37,7 @@ class Holder:
     api_key: str = field(repr=False)
 
 
-class Warden:
+class LedgerClient:
     def __init__(self, ledger: Ledger) -> None:
         self.client = AsyncClient(ledger.url, ledger.api_key.read(), verifier_key=ledger.verifier_key)
         self._agents: dict[bytes, str] = {}  # whose each key is, which never changes; whether it works is always asked

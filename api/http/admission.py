@@ -49,7 +49,7 @@ class Threads:
         party = party_of(self._service, caller)
         most = THREADS_PER_ENFORCER if party.startswith("enforcer:") else THREADS_PER_CALLER
         turn = self._turns.get(party) or self._turns.setdefault(party, Semaphore(most))
-        with self._service.shares.place(party):
+        with self._service.fair_queue.place(party):
             async with turn:
                 return await to_thread.run_sync(work, *arguments)
 

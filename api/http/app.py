@@ -180,7 +180,7 @@ async def _ready(service: Service, request: Request) -> Reply:
     if home.is_mirror and MirrorFolder(home.mirror_path).alarm():
         raise Unavailable("This mirror has raised an alarm and stopped following. See `counterfoil status`.")
     try:
-        with service.shares.place(STRANGERS):
+        with service.fair_queue.place(STRANGERS):
             await service.sequencer.call_async(lambda batch: home.is_mirror or batch.signer())
     except InvalidInput as error:
         raise StoreFailure(str(error)) from None

@@ -35,7 +35,7 @@ class Metrics(Collector):
         caller = wire.caller_of(request.scope["headers"])
         known = self._scrapers.get(caller.key_id)
         try:
-            with self._service.shares.place(party_of(self._service, caller)):
+            with self._service.fair_queue.place(party_of(self._service, caller)):
                 await self._service.sequencer.call_async(lambda batch: caller.identify(batch.state, READERS))
             self._scrapers[caller.key_id] = caller
         except (Unauthenticated, Forbidden):

@@ -36,7 +36,7 @@ from counterfoil.ledger.replicate.replica import MAX_EXPECTED, Replica
 from counterfoil.ledger.store import open_store
 from counterfoil.ledger.write.creation import holds_log
 from counterfoil.ledger.write.writer import SNAPSHOT_EVERY_EVENTS, SNAPSHOT_ON_CLOSE_EVENTS
-from counterfoil.projections.events import erased_by
+from counterfoil.projections.events.oversight import erased_by
 from counterfoil.projections.state.live import State
 
 POLL_SECONDS = 0.2

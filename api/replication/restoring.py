@@ -22,7 +22,7 @@ from counterfoil.ledger.replicate.replica import Replica
 from counterfoil.ledger.store import open_store
 from counterfoil.ledger.verify.sources import read_checkpoints
 from counterfoil.ledger.verify.verifier import Progress
-from counterfoil.projections.events import erased_by
+from counterfoil.projections.events.oversight import erased_by
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
 

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
 import anyio
-import httpx
+import httpx2
 
 from counterfoil.api.sdk import calls, deciding
 from counterfoil.api.sdk.calls import Call, Committing, Json
@@ -37,7 +37,7 @@ class AsyncClient(Connection):
         self, url: str | None = None, api_key: str | None = None, *, verifier_key: str | None = None, timeout: float = 5
     ) -> None:
         super().__init__(url, api_key, verifier_key, timeout)
-        self._http = httpx.AsyncClient()
+        self._http = httpx2.AsyncClient()
 
     async def __aenter__(self) -> Self:
         return self
@@ -194,6 +194,6 @@ class AsyncClient(Connection):
                 async with aclosing(await self._http.send(self._request(call), stream=True)) as response:
                     async for chunk in response.aiter_raw():
                         self._grow(body, chunk)
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx2.HTTPError, OSError) as error:
             raise self._lost(error) from None
         return cast(T, self._answer(call, response, body))

@@ -281,7 +281,7 @@ def list_keys(**paging: Unpack[Paging]) -> Call[Json]:
 
 
 def get_task(task_id: str) -> Call[Task]:
-    """A task's receipt, or how it ended."""
+    """A task's grant, or how it ended."""
     return _get(f"tasks/{_segment(task_id)}")
 
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
-import httpx
+import httpx2
 
 from counterfoil.api.sdk import calls, deciding
 from counterfoil.api.sdk.calls import Call, Committing, Json
@@ -41,7 +41,7 @@ class Client(Connection):
         self, url: str | None = None, api_key: str | None = None, *, verifier_key: str | None = None, timeout: float = 5
     ) -> None:
         super().__init__(url, api_key, verifier_key, timeout)
-        self._http = httpx.Client()
+        self._http = httpx2.Client()
 
     def __enter__(self) -> Self:
         return self
@@ -194,6 +194,6 @@ class Client(Connection):
                     self._grow(body, chunk)
                     if time.monotonic() > deadline:
                         raise TimeoutError("it came too slowly")
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx2.HTTPError, OSError) as error:
             raise self._lost(error) from None
         return cast(T, self._answer(call, response, body))

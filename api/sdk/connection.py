@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any, Self
 
-import httpx
+import httpx2
 import msgspec
 
 from counterfoil.api.sdk.calls import QUESTION_SECONDS, Call
@@ -40,19 +40,19 @@ class Connection:
     def _seconds(self, call: Call[Any]) -> float:
         return max(self._timeout, QUESTION_SECONDS) if call.slow else self._timeout
 
-    def _request(self, call: Call[Any]) -> httpx.Request:
+    def _request(self, call: Call[Any]) -> httpx2.Request:
         headers = {"authorization": f"Bearer {self._api_key}", "content-type": "application/json"}
         headers |= {"idempotency-key": call.idempotency_key} if call.idempotency_key else {}
-        extensions = {"timeout": httpx.Timeout(self._seconds(call)).as_dict()}
+        extensions = {"timeout": httpx2.Timeout(self._seconds(call)).as_dict()}
         try:
             given: Any = (
                 {"params": call.fields} if call.method == "GET" else {"content": msgspec.json.encode(call.fields)}
             )
-            return httpx.Request(call.method, self._url + call.path, headers=headers, extensions=extensions, **given)
+            return httpx2.Request(call.method, self._url + call.path, headers=headers, extensions=extensions, **given)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InvalidInput(f"The request cannot be sent as JSON: {error}.") from None
 
-    def _answer(self, call: Call[Any], response: httpx.Response, body: bytearray) -> Any:
+    def _answer(self, call: Call[Any], response: httpx2.Response, body: bytearray) -> Any:
         if call.wants_file and response.is_success and body.startswith(b"PK"):
             return bytes(body)
         try:

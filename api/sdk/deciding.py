@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar, cast
 
-import httpx
 import msgspec
 
 from counterfoil.api.sdk.calls import Call, Json
@@ -84,7 +83,9 @@ def call_of(tool: Callable[..., Any], *derived: Derived) -> Callable[..., list[s
 
 def outcome_of(error: BaseException) -> str:
     """After an interruption, a timeout or a lost connection, the call may have happened."""
-    cut_off = isinstance(error, TimeoutError | ConnectionError | httpx.TransportError)
+    # By name, since a tool may use httpx or httpx2, and we depend on only one.
+    in_transport = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+    cut_off = in_transport or isinstance(error, TimeoutError | ConnectionError)
     return "unknown" if cut_off or not isinstance(error, Exception) else "failed"
 
 

@@ -15,9 +15,8 @@ import msgspec
 from counterfoil.ledger.errors import Forbidden, InvalidInput, Unauthenticated
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.format.notes import Signer
-from counterfoil.projections import events
-from counterfoil.projections.events import Role
-from counterfoil.projections.roles import LOCAL_PREFIX
+from counterfoil.projections.events.authority import ApiKeyIssued
+from counterfoil.projections.roles import LOCAL_PREFIX, Role
 from counterfoil.projections.state.live import State
 
 _API_KEY = re.compile(r"cf_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
@@ -108,7 +107,7 @@ class Mint:
     def draft(self, role: Role, name: str, signer: Signer) -> Draft:
         key_id = secrets.token_hex(6)
         digest = _digest(self.api_key(key_id, signer))
-        return Draft(events.API_KEY_ISSUED, {"key_id": key_id, "role": role, "name": name, "sha256": digest})
+        return Draft(ApiKeyIssued.TYPE, {"key_id": key_id, "role": role, "name": name, "sha256": digest})
 
     def api_key(self, key_id: str, signer: Signer) -> str:
         signature = signer.sign(f"counterfoil/api-key/v1\n{key_id}\n{self._nonce}".encode())

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.children import Workers
-from counterfoil.api.service.fair_queue import Shares
-from counterfoil.api.service.idempotency import Repeat
+from counterfoil.api.service.fair_queue import FairQueue
+from counterfoil.api.service.idempotency import Retry
 from counterfoil.api.service.redaction import redact
 from counterfoil.api.service.refusals import Refusals
 from counterfoil.api.service.requests import Change, Request
@@ -21,6 +21,7 @@ from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import NotFound, Tampered
 from counterfoil.ledger.format.chain import Chain
 from counterfoil.ledger.format.entry import Draft, bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.format.lookups import Lookup
 from counterfoil.ledger.format.notes import Signer
 from counterfoil.ledger.format.times import Clock, system_clock
 from counterfoil.ledger.home import Home
@@ -30,8 +31,10 @@ from counterfoil.ledger.write.batch import Batch, Recorded
 from counterfoil.ledger.write.follower import Follower
 from counterfoil.ledger.write.sequencer import DEADLINE_SECONDS, Sequencer
 from counterfoil.ledger.write.writer import Writer
-from counterfoil.projections.events import Role
-from counterfoil.projections.state.live import Answered, ApiKey, State, reported_name
+from counterfoil.projections.roles import Role
+from counterfoil.projections.state.agents import ApiKey
+from counterfoil.projections.state.idempotency import Answered
+from counterfoil.projections.state.live import State
 from counterfoil.projections.state.rebuild import rebuild
 
 MAX_ANALYSES = 4
@@ -58,7 +61,7 @@ class Service:
         self.store = self._open_store()
         self.decisions: Counter[str] = Counter()  # by code, since this process started
         self.spool, self.refusals = Spool(self.home.spool_path), Refusals()
-        self.shares = Shares()  # used only on the sequencer's loop
+        self.fair_queue = FairQueue()  # used only on the sequencer's loop
         self.bundle_readers: dict[str, float] = {}  # API key id -> when its reading was last recorded
         self.analyses = threading.BoundedSemaphore(MAX_ANALYSES)
         self.workers = Workers(postgres=bool(settings.database_url))
@@ -124,7 +127,7 @@ class Service:
 
     def unseen(self, batch: Batch[State], drafts: Sequence[Draft]) -> list[Draft]:
         """In a command: those whose ``digest`` the log does not have, each once."""
-        named = {reported_name(draft.data["digest"]): draft for draft in drafts}
+        named = {Lookup.SEEN_RECORD + draft.data["digest"]: draft for draft in drafts}
         stored, pending = self.sequencer.writer.follower.store.having_lookups(list(named)), batch.state.lookups()
         return [draft for name, draft in named.items() if name not in stored and name not in pending]
 
@@ -157,18 +160,18 @@ class Service:
             self.signer()
         # The note can be erased, so nothing that lasts may tell of it.
         asked = replace(request, note=None) if isinstance(request, Change) else request
-        repeat = Repeat.of(caller, type(request).__name__, msgspec.json.encode(asked))
+        retry = Retry.of(caller, type(request).__name__, msgspec.json.encode(asked))
         private = private_part(note=getattr(request, "note", None))
 
         def command(batch: Batch[State]) -> list[Recorded] | Answered:
             actor = caller.identify(batch.state, roles, revoked_agent_too=revoked_agent_too)
-            if repeat and (answered := repeat.answered(batch)):
+            if retry and (answered := retry.answered(batch)):
                 return answered
             drafts = [attributed(actor, draft) for draft in plan(batch, actor)]
             if drafts and private:
                 drafts[0] = drafts[0]._replace(private=private)
-            if drafts and repeat:
-                drafts[0].data["idempotency"] = repeat.mark(len(drafts))
+            if drafts and retry:
+                drafts[0].data["idempotency"] = retry.mark(len(drafts))
             return [batch.append(actor.name, draft) for draft in drafts]
 
         result = self.sequencer.call(command, urgent=urgent and self.is_admin(caller))
@@ -193,7 +196,7 @@ class Service:
         store = self._open_store()  # its own connection, so that no reader delays a commit
         try:
             follower = Follower(store, self.home, State(store.lookup))
-            if (ended := follower.state.last_ended) and follower.state.ending(ended) is None:
+            if (ended := follower.state.tasks.last_ended) and follower.state.tasks.ending(ended) is None:
                 log.warning("The lookups table has been emptied. Filling it again from the log.")
                 rebuild(store, self.home, lambda *_: None, lookups_only=True)
             return Writer(follower, self._clock)

@@ -13,7 +13,7 @@ from counterfoil.ledger.write.sequencer import MAX_WAITING
 STRANGERS = ""  # all who have no working key count as one caller
 
 
-class Shares:
+class FairQueue:
     def __init__(self, places: int = MAX_WAITING) -> None:
         self._free = places
         self._held: dict[str, int] = {}

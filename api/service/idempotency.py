@@ -5,16 +5,17 @@ from typing import NamedTuple
 from counterfoil.api.service.callers import Caller
 from counterfoil.ledger.errors import Conflict
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections.state.live import Answered, State
+from counterfoil.projections.state.idempotency import Answered
+from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
 
 
-class Repeat(NamedTuple):
+class Retry(NamedTuple):
     key: str  # both are keyed digests
     request: str
 
     @classmethod
-    def of(cls, caller: Caller, kind: str, content: bytes) -> "Repeat | None":
+    def of(cls, caller: Caller, kind: str, content: bytes) -> "Retry | None":
         if not caller.idempotency_key:
             return None
         return cls(caller.keyed_digest("idempotency key"), caller.keyed_digest(kind, content))

@@ -10,7 +10,7 @@ from msgspec import Meta
 from counterfoil.api.service.redaction import holds_credential, redact_text
 from counterfoil.api.shapes import in_plain_words
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.events import Role
+from counterfoil.projections.roles import Role
 from counterfoil.projections.rules.shared.scope import Scope
 
 MAX_PAGE = 1_000

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from counterfoil.ledger.format.entry import Draft
-from counterfoil.projections import events
+from counterfoil.projections.events.system import DenialSpooled, SpoolOverflowed
 from counterfoil.projections.state.views import Json
 
 MAX_SPOOLED = 10_000
@@ -58,7 +58,7 @@ class Spool:
     def add(self, data: Json) -> None:
         with self._turn:
             if len(self._drafts) < MAX_SPOOLED:
-                self._append(events.DENIAL_SPOOLED, data)
+                self._append(DenialSpooled.TYPE, data)
             else:
                 self._count(self._left_out + 1)
 
@@ -67,7 +67,7 @@ class Spool:
         while self.waiting:
             with self._turn:
                 if self._recorded == len(self._drafts):
-                    self._append(events.SPOOL_OVERFLOWED, {"count": self._left_out})
+                    self._append(SpoolOverflowed.TYPE, {"count": self._left_out})
                     self._count(0)
                 drafts = self._drafts[self._recorded : self._recorded + EVENTS_PER_COMMIT]
             record(drafts)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from counterfoil.ledger.format.lookups import Lookup
 from counterfoil.ledger.store import Store
-
-_LOOKUP = "witnesses"
 
 
 class Collected(msgspec.Struct, frozen=True):
@@ -18,10 +17,10 @@ class Collected(msgspec.Struct, frozen=True):
 
 def read_collected(store: Store) -> list[Collected]:
     try:
-        return msgspec.json.decode(store.lookup(_LOOKUP) or b"", type=list[Collected])
+        return msgspec.json.decode(store.lookup(Lookup.COSIGNATURES) or b"", type=list[Collected])
     except ValueError:
         return []
 
 
 def write_collected(store: Store, collected: Sequence[Collected]) -> None:
-    store.put_lookups({_LOOKUP: msgspec.json.encode(collected)})
+    store.put_lookups({Lookup.COSIGNATURES: msgspec.json.encode(collected)})

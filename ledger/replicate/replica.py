@@ -16,7 +16,7 @@ from counterfoil.ledger.format.entry import Event
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.format.tiles import RunCollector
 from counterfoil.ledger.replicate.intake import Intake, Refused, forked
-from counterfoil.ledger.store import Commit, Store
+from counterfoil.ledger.store import AppendBatch, Store
 from counterfoil.ledger.store.tree import TreeReader
 from counterfoil.ledger.verify.verifier import Progress
 from counterfoil.ledger.write.follower import Projection
@@ -118,7 +118,7 @@ class Replica:
             advice = "Keep it as evidence, and copy into an empty one."
             raise Tampered(f"What {self._store.label} already holds is damaged. {error} {advice}", error.seq) from None
 
-    def _page(self, chain: Chain, entries: Iterable[bytes], target: Checkpoint) -> Commit:
+    def _page(self, chain: Chain, entries: Iterable[bytes], target: Checkpoint) -> AppendBatch:
         base_size, base_root, runs, erased = chain.size, chain.tree.root(), RunCollector(), list[int]()
         self._state.begin()
         for entry in (page := list(entries)):
@@ -134,7 +134,7 @@ class Replica:
         self._state.commit()
         # No one outside the transaction sees the head before it has reached the target.
         head = target._replace(size=chain.size, root=chain.tree.root())
-        return Commit(base_size, base_root, head, page, runs.take(), (), lookups, None, erased)
+        return AppendBatch(base_size, base_root, head, page, runs.take(), (), lookups, None, erased)
 
     def _fold(self, event: Event) -> None:
         try:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from counterfoil.ledger.store.base import Commit, Head, Store
+from counterfoil.ledger.store.base import AppendBatch, Head, Store
 
-__all__ = ["Commit", "Head", "Store", "open_store"]
+__all__ = ["AppendBatch", "Head", "Store", "open_store"]
 
 
 def open_store(database_url: str | None, embedded_path: Path) -> Store:

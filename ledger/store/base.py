@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from counterfoil.ledger.errors import NotFound, Tampered, Unsupported
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import PrivatePart
+from counterfoil.ledger.format.lookups import Lookup
 from counterfoil.ledger.format.merkle import HASH_BYTES
 from counterfoil.ledger.format.tiles import HashRun, Tile
 
@@ -39,7 +40,7 @@ class Head(NamedTuple):
         return checkpoint
 
 
-class Commit(NamedTuple):
+class AppendBatch(NamedTuple):
     """One batch. It is stored only if the head is still at ``base_size`` and ``base_root``."""
 
     base_size: int
@@ -69,7 +70,7 @@ class Store(ABC):
         """Run one statement, with ``?`` for its parameters."""
 
     @abstractmethod
-    def append(self, commit: Commit) -> bool:
+    def append(self, batch: AppendBatch) -> bool:
         """Store the batch durably, or return False having stored nothing. If it raises, either may be so.
 
         Inside ``locked`` it is the end of the block that makes the batch durable.
@@ -187,7 +188,8 @@ class Store(ABC):
     def clear_derived(self) -> None:
         """Empty the tables that can be rebuilt from the entries."""
         self.rows(f"{self._EMPTY} tree_hashes")
-        self.rows("DELETE FROM lookups WHERE name >= ? AND name < ?", (b"task:", b"task;"))  # not sign-outs
+        ended = Lookup.ENDED_TASK.encode()
+        self.rows("DELETE FROM lookups WHERE name >= ? AND name < ?", (ended, ended + b"\xff"))
 
     @staticmethod
     def _head_from(rows: list[Row]) -> Head:

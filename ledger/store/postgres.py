@@ -20,7 +20,7 @@ from psycopg.waiting import Ready, Wait
 
 from counterfoil.ledger import fibre
 from counterfoil.ledger.errors import InvalidInput, StoreFailure
-from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS, VERSION_TABLE, Commit, Head, Row, Store
+from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS, VERSION_TABLE, AppendBatch, Head, Row, Store
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -158,21 +158,21 @@ class PostgresStore(Store):
                 return self._execute(sql, parameters)
             raise
 
-    def append(self, commit: Commit) -> bool:
-        new = commit.checkpoint
-        levels, starts, hashes = zip(*commit.runs, strict=True)
+    def append(self, batch: AppendBatch) -> bool:
+        new = batch.checkpoint
+        levels, starts, hashes = zip(*batch.runs, strict=True)
         arrays: dict[str, list[object]] = {
-            "entries": [_Blobs(commit.entries)],
+            "entries": [_Blobs(batch.entries)],
             "runs": [_numbers(levels), _numbers(starts), _Blobs(hashes)],
         }
-        if commit.private_parts:
-            seqs, salts, parts = zip(*commit.private_parts, strict=True)
+        if batch.private_parts:
+            seqs, salts, parts = zip(*batch.private_parts, strict=True)
             arrays["private_parts"] = [_numbers(seqs), _Blobs(salts), _Blobs(parts)]
-        if commit.erased:
-            arrays["erased"] = [_numbers(commit.erased)]
-        if commit.lookups:
-            arrays["lookups"] = [_Blobs(map(str.encode, commit.lookups)), _Blobs(commit.lookups.values())]
-        move = (commit.base_size, commit.base_root, new.size, new.root, new.note.encode(), commit.server_time)
+        if batch.erased:
+            arrays["erased"] = [_numbers(batch.erased)]
+        if batch.lookups:
+            arrays["lookups"] = [_Blobs(map(str.encode, batch.lookups)), _Blobs(batch.lookups.values())]
+        move = (batch.base_size, batch.base_root, new.size, new.root, new.note.encode(), batch.server_time)
         return bool(self._execute(_append_statement(*arrays), [*move, *chain(*arrays.values())])[0][0])
 
     @contextmanager

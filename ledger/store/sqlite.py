@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from counterfoil.ledger.errors import StoreFailure
 from counterfoil.ledger.fibre import off_loop
-from counterfoil.ledger.store.base import VERSION_TABLE, Commit, Head, Row, Store
+from counterfoil.ledger.store.base import VERSION_TABLE, AppendBatch, Head, Row, Store
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -37,20 +37,20 @@ class SqliteStore(Store):
         with self._connected() as connection:
             return connection.execute(sql, parameters).fetchall()
 
-    def append(self, commit: Commit) -> bool:
+    def append(self, batch: AppendBatch) -> bool:
         with self._connected() as connection, nullcontext() if connection.in_transaction else self.locked():
-            new = commit.checkpoint
+            new = batch.checkpoint
             moved = connection.execute(
                 "UPDATE head SET size = ?, root = ?, checkpoint = ? WHERE size = ? AND root = ?",
-                (new.size, new.root, new.note.encode(), commit.base_size, commit.base_root),
+                (new.size, new.root, new.note.encode(), batch.base_size, batch.base_root),
             )
             if not moved.rowcount:
                 return False
-            connection.executemany("INSERT INTO entries VALUES (?, ?)", enumerate(commit.entries, commit.base_size))
-            connection.executemany("INSERT INTO private_parts VALUES (?, ?, ?)", commit.private_parts)
-            connection.executemany("DELETE FROM private_parts WHERE seq = ?", zip(commit.erased))
-            self.put_runs(commit.runs)
-            self.put_lookups(commit.lookups)
+            connection.executemany("INSERT INTO entries VALUES (?, ?)", enumerate(batch.entries, batch.base_size))
+            connection.executemany("INSERT INTO private_parts VALUES (?, ?, ?)", batch.private_parts)
+            connection.executemany("DELETE FROM private_parts WHERE seq = ?", zip(batch.erased))
+            self.put_runs(batch.runs)
+            self.put_lookups(batch.lookups)
             return True
 
     @contextmanager

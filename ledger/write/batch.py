@@ -26,7 +26,7 @@ from counterfoil.ledger.format.merkle import leaf_hashes
 from counterfoil.ledger.format.notes import Signer, VerifierKey
 from counterfoil.ledger.format.tiles import RunCollector
 from counterfoil.ledger.format.times import format_time, seconds_between
-from counterfoil.ledger.store import Commit
+from counterfoil.ledger.store import AppendBatch
 from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
 from counterfoil.ledger.write.follower import S
 
@@ -97,9 +97,9 @@ class Batch(Generic[S]):
     def signer(self) -> Signer:
         return self._signer_for(self.chain.key)
 
-    def to_commit(self, server_time: datetime | None) -> Commit:
+    def seal(self, server_time: datetime | None) -> AppendBatch:
         self._sign(signer := self.signer())
-        return Commit(
+        return AppendBatch(
             base_size=self._base.size,
             base_root=self._base.tree.root(),
             checkpoint=Checkpoint.sign(self.chain.size, self.chain.tree.root(), signer),

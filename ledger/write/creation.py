@@ -46,12 +46,12 @@ def create_log(
     batch.append(actor, Draft(LOG_CREATED, {"verifier_key": str(signer.key)}), signer.key)
     for draft in drafts(signer):
         batch.append(actor, draft)
-    commit = batch.to_commit(clock() if clock is system_clock else None)
-    if not store.append(commit):
+    sealed = batch.seal(clock() if clock is system_clock else None)
+    if not store.append(sealed):
         home.keyring.path_of(signer.key).unlink()
         if holds_log(store):
             raise Conflict(f"Another process has just created a log in {store.label}.")
         raise Unavailable("This machine's clock is far from the database's. Correct the clocks and try again.")
     write_file(home.verifier_key_path, f"{signer.key}\n".encode())
-    home.last_checkpoint.advance(commit.checkpoint)
+    home.last_checkpoint.advance(sealed.checkpoint)
     return signer.key

@@ -188,10 +188,10 @@ class Writer(Generic[S]):
             return Outcome(None, error)
 
     def _append(self, batch: Batch[S]) -> Checkpoint | None:
-        commit = batch.to_commit(system_clock() if self._clock is system_clock else None)
-        doubt = _Doubt(commit.base_size, batch.chain.size - 1, commit.entries[-1], batch.must_deliver)
+        sealed = batch.seal(system_clock() if self._clock is system_clock else None)
+        doubt = _Doubt(sealed.base_size, batch.chain.size - 1, sealed.entries[-1], batch.must_deliver)
         self._doubts.append(doubt)  # until `_finish` knows better
-        return commit.checkpoint if self._store.append(commit) else None
+        return sealed.checkpoint if self._store.append(sealed) else None
 
     def _finish(self, batch: Batch[S], checkpoint: Checkpoint | None, outcomes: list[Outcome]) -> list[Outcome] | None:
         if checkpoint is None:

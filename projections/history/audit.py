@@ -7,14 +7,16 @@ import msgspec
 from counterfoil.ledger.errors import Tampered, Unsupported
 from counterfoil.ledger.format.canonical import canonical
 from counterfoil.ledger.format.entry import SYSTEM_ACTOR, Event
-from counterfoil.projections import events
-from counterfoil.projections.events import DecisionMade, data_of
-from counterfoil.projections.roles import LOCAL_PREFIX, roles_for
+from counterfoil.projections.events.base import Provenance, data_of
+from counterfoil.projections.events.catalog import TYPES
+from counterfoil.projections.events.deciding import CommitDecided, DecisionMade
+from counterfoil.projections.events.oversight import PrivateErased
+from counterfoil.projections.roles import LOCAL_PREFIX
 from counterfoil.projections.rules.shared.guard import Block
-from counterfoil.projections.rules.v1.checks import RULES, WORDED_BY_LOOKUP, Question, Ruling
+from counterfoil.projections.rules.v1.checks import WORDED_BY_LOOKUP, Question, Ruling
 from counterfoil.projections.rules.v1.commits import decide_commit
-from counterfoil.projections.state.guards import CommitDecided, proposal_in
-from counterfoil.projections.state.live import KNOWN_TYPES, State
+from counterfoil.projections.rules.versions import RULES
+from counterfoil.projections.state.live import State
 
 MAX_WARNINGS = 10
 
@@ -56,14 +58,14 @@ class Audit:
             return
         made = None
         try:
-            if event.type == events.DECISION_MADE:
+            if event.type == DecisionMade.TYPE:
                 made = _known(event)
                 self._compare(event, made, RULES[made.rules](self._state, question_of(event, made), event.time))
-            elif event.type == events.COMMIT_DECIDED:
+            elif event.type == CommitDecided.TYPE:
                 self._derive_commit(event)
-            elif event.type == events.PRIVATE_ERASED:
-                self._erased += len(data_of(event, events.Erased).seqs)
-            elif event.type not in KNOWN_TYPES:
+            elif event.type == PrivateErased.TYPE:
+                self._erased += len(data_of(event, PrivateErased).seqs)
+            elif event.type not in TYPES:
                 self._state.apply(event)
                 return  # it is inert, and only a later version knows who may record it
             entitled = self._is_entitled(event, made.via if made else None)
@@ -86,16 +88,15 @@ class Audit:
         self._lookups.close()
 
     def _is_entitled(self, event: Event, via: str | None) -> bool:
-        if (event.actor == SYSTEM_ACTOR and event.type in events.BY_SYSTEM) or event.actor.startswith(LOCAL_PREFIX):
+        kind = TYPES[event.type]
+        if (event.actor == SYSTEM_ACTOR and kind.BY_SYSTEM) or event.actor.startswith(LOCAL_PREFIX):
             return True
-        key = self._state.keys.get(via or data_of(event, events.Provenance).via or "")
-        return bool(key and key.revoked_seq is None and key.actor == event.actor and key.role in roles_for(event.type))
+        key = self._state.keys.get(via or data_of(event, Provenance).via or "")
+        return bool(key and key.revoked_seq is None and key.actor == event.actor and key.role in kind.BY)
 
     def _derive_commit(self, event: Event) -> None:
         made, commit = _known(event), data_of(event, CommitDecided)
-        verdict = decide_commit(
-            self._state, proposal_in(commit), event.actor, event.time, commit.approval_seq, made.rules
-        )
+        verdict = decide_commit(self._state, commit.proposal, event.actor, event.time, commit.approval_seq)
         self._compare(event, made, verdict.ruling)
         # As bytes, since in Python true equals 1.
         if canonical(msgspec.to_builtins(verdict.guard)) != canonical(msgspec.to_builtins(commit.guard)):

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from counterfoil.ledger.errors import Tampered
 from counterfoil.ledger.format.entry import Event
 from counterfoil.ledger.format.times import add_seconds
-from counterfoil.projections import events
-from counterfoil.projections.events import Receipt, data_of
+from counterfoil.projections.events.authority import AgentRevoked, TaskGrant, TaskRevoked
+from counterfoil.projections.events.base import Data, data_of
 from counterfoil.projections.rules.shared.scope import Scope
 from counterfoil.projections.rules.v1.checks import Question, Ruling, decide
 from counterfoil.projections.state.live import State
@@ -27,11 +27,11 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     ttl_seconds: float | None = None
 
     @property
-    def alters_receipts(self) -> bool:
+    def alters_grants(self) -> bool:
         return bool(self.allowed_actions or self.scope or self.ttl_seconds)
 
-    def picks(self, receipt: Receipt) -> bool:
-        return self.task_id == receipt.task_id if self.task_id else self.agent_id in (None, receipt.agent_id)
+    def picks(self, grant: TaskGrant) -> bool:
+        return self.task_id == grant.task_id if self.task_id else self.agent_id in (None, grant.agent_id)
 
 
 class Counterfactual:
@@ -44,8 +44,8 @@ class Counterfactual:
 
     def apply(self, event: Event) -> None:
         self._revoke_if_due(event.seq, event.time)
-        if event.type == events.TASK_ISSUED and self._change.alters_receipts:
-            event = replace(event, data=_raw(self._altered(data_of(event, Receipt), event.time)))
+        if event.type == TaskGrant.TYPE and self._change.alters_grants:
+            event = replace(event, data=_raw(self._altered(data_of(event, TaskGrant), event.time)))
         with suppress(Tampered):  # what could no longer have happened, such as a task for a revoked agent
             self._state.apply(event)
 
@@ -53,30 +53,32 @@ class Counterfactual:
         self._revoke_if_due(seq, time)
         return decide(self._state, question, time)
 
-    def _altered(self, receipt: Receipt, issued_at: str) -> Receipt:
-        change, ends = self._change, [receipt.expires_at]
-        if parent := self._state.tasks.get(receipt.parent_task_id or ""):
-            ends.append(parent.receipt.expires_at)
-        if change.picks(receipt):
+    def _altered(self, grant: TaskGrant, issued_at: str) -> TaskGrant:
+        change, ends = self._change, [grant.expires_at]
+        if parent := self._state.tasks.get(grant.parent_task_id or ""):
+            ends.append(parent.grant.expires_at)
+        if change.picks(grant):
             ends += [add_seconds(issued_at, change.ttl_seconds)] if change.ttl_seconds else []
-            actions = change.allowed_actions or receipt.allowed_actions
-            receipt = replace(receipt, allowed_actions=actions, scope=change.scope or receipt.scope)
-        return replace(receipt, expires_at=min(ends))
+            actions = change.allowed_actions or grant.allowed_actions
+            grant = replace(grant, allowed_actions=actions, scope=change.scope or grant.scope)
+        return replace(grant, expires_at=min(ends))
 
     def _revoke_if_due(self, seq: int, time: str) -> None:
         """A time before the agent or task exists revokes it as soon as it does."""
         if self._revoke_at is None or time < self._revoke_at:
             return
         change, state = self._change, self._state
+        revocation: Data
         if change.task_id and (task := state.tasks.get(change.task_id)):
-            kind, data = events.TASK_REVOKED, {"task_id": change.task_id, "agent_id": task.receipt.agent_id}
-        elif not change.task_id and change.agent_id in state.agents:
-            kind, data = events.AGENT_REVOKED, {"agent_id": change.agent_id}
+            revocation = TaskRevoked(change.task_id, task.grant.agent_id)
+        elif not change.task_id and change.agent_id and change.agent_id in state.agents:
+            revocation = AgentRevoked(change.agent_id)
         else:
             return
         when, self._revoke_at = self._revoke_at, None
+        kind, data = revocation.TYPE, _raw(revocation)
         with suppress(Tampered):  # it had been revoked already
-            state.apply(Event(seq=seq, time=when, type=kind, data=_raw(data), actor="", v=1, log="", prev="", key=""))
+            state.apply(Event(seq=seq, time=when, type=kind, data=data, actor="", v=1, log="", prev="", key=""))
 
 
 def _raw(value: object) -> msgspec.Raw:

@@ -6,14 +6,15 @@ import msgspec
 
 from counterfoil.ledger.errors import Unsupported
 from counterfoil.ledger.format.entry import Event
-from counterfoil.projections.events import COMMIT_DECIDED, DecisionMade, data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import CommitDecided, DecisionMade
 from counterfoil.projections.history.audit import question_of
 from counterfoil.projections.history.replay import Replay
 from counterfoil.projections.rules.shared.guard import Block, judge, staleness
 from counterfoil.projections.rules.shared.scope import grants, in_scope
-from counterfoil.projections.rules.v1.checks import RULES, WITHIN_TASK, Question, Ruling
-from counterfoil.projections.state.guards import CommitDecided
-from counterfoil.projections.state.live import Task
+from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling
+from counterfoil.projections.rules.versions import RULES
+from counterfoil.projections.state.tasks import Task
 from counterfoil.projections.state.views import Json
 
 _CHECKS = {
@@ -40,7 +41,7 @@ def explain_decision(past: Replay, event: Event) -> Json:
     derived = RULES[made.rules](past.state, question, event.time)
     line = _lineage(past, made.task_id)
     seen, checks, result = _values(past, question, line, event.time), [], "passed"
-    is_commit, guard = event.type == COMMIT_DECIDED, None
+    is_commit, guard = event.type == CommitDecided.TYPE, None
     for failure, check in _CHECKS.items():
         if failure is Ruling.COMMIT_REQUIRED and (is_commit or derived is not failure):
             continue
@@ -50,7 +51,7 @@ def explain_decision(past: Replay, event: Event) -> Json:
     if is_commit and derived in WITHIN_TASK:
         ruling, guard = _guard(past, event)
         checks += guard.pop("checks") if guard else []
-    delegation = [past.task_view(task.receipt.task_id, event.time) for task in line]
+    delegation = [past.task_view(task.grant.task_id, event.time) for task in line]
     return {
         "seq": event.seq,
         "time": event.time,
@@ -76,12 +77,12 @@ def explain_decision(past: Replay, event: Event) -> Json:
 def _guard(past: Replay, event: Event) -> tuple[Ruling | Block, Json | None]:
     """The contract as it then stood, on the facts that the event says it saw. A deep verification checks those."""
     made = data_of(event, CommitDecided)
-    contract = past.state.world.now.contracts.get(made.action)
+    contract = past.state.guards.contracts.get(made.action)
     if contract is None or made.guard is None:
         return Block.NO_CONTRACT, None
     terms, saw, epoch = contract.terms, made.guard.saw, made.guard.epoch
     approved = made.approval_seq is not None and made.code != Block.APPROVAL_PENDING.code
-    block, violated, errors, effect = judge(terms, made, saw, epoch, event.time, approved)
+    block, violated, errors, effect = judge(terms, made.proposal, saw, epoch, event.time, approved)
     values = {f"{name}.{fact}": value for name, one in saw.items() for fact, value in one.values.items()}
     values |= {f"args.{name}": value for name, value in made.args.items()}
 
@@ -112,7 +113,7 @@ def _lineage(past: Replay, task_id: str | None) -> list[Task]:
     line: list[Task] = []
     while task_id in past.issued and past.issued[task_id] not in line:
         line.append(past.issued[task_id])
-        task_id = line[-1].receipt.parent_task_id
+        task_id = line[-1].grant.parent_task_id
     return line
 
 
@@ -130,10 +131,10 @@ def _values(past: Replay, question: Question, line: list[Task], time: str) -> di
         seen[Ruling.AGENT_REVOKED] = {"status": status, "revoked_seq": agent.revoked_seq}
     if not line:
         return seen
-    view, receipts = past.task_view(question.task_id, time), [task.receipt for task in line]
+    view, granted = past.task_view(question.task_id, time), [task.grant for task in line]
     # Of a chain of tasks, show the one that refuses, or else the one that was named.
-    acting = next((one for one in receipts if not grants(one.allowed_actions, question.action)), receipts[0])
-    reaching = next((one for one in receipts if not in_scope(one.scope, question.resource)), receipts[0])
+    acting = next((one for one in granted if not grants(one.allowed_actions, question.action)), granted[0])
+    reaching = next((one for one in granted if not in_scope(one.scope, question.resource)), granted[0])
     return seen | {
         Ruling.TASK_NOT_OWNED: {"holder": view["agent_id"], "agent_id": question.agent_id},
         Ruling.TASK_NOT_ACTIVE: {

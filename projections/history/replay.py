@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from counterfoil.ledger.errors import Unsupported
 from counterfoil.ledger.format.entry import Event
-from counterfoil.projections import events
-from counterfoil.projections.state.live import State, Task
+from counterfoil.projections.events.authority import TaskGrant
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.state.live import State
+from counterfoil.projections.state.tasks import Task
 from counterfoil.projections.state.views import Json, agent_view, key_view, task_view
 
 
@@ -28,18 +30,18 @@ class Replay:
             self.state.apply(event)
         except Unsupported:
             self._unknown_types.add(event.type)
-        if event.type == events.TASK_ISSUED:
-            task_id = events.data_of(event, events.TaskNamed).task_id
+        if event.type == TaskGrant.TYPE:
+            task_id = data_of(event, TaskGrant).task_id
             self.issued[task_id] = self.state.tasks[task_id]
 
     def task_view(self, task_id: str, time: str) -> Json:
-        ending = None if task_id in self.state.tasks else self.state.ending(task_id)
+        ending = None if task_id in self.state.tasks else self.state.tasks.ending(task_id)
         return task_view(self.issued[task_id], time, ending)
 
     def view(self, time: str, agent_id: str | None = None) -> Json:
         """``time`` decides what has expired, and is no earlier than the last event folded."""
         state = self.state
-        task_ids = [name for name, task in self.issued.items() if agent_id in (None, task.receipt.agent_id)]
+        task_ids = [name for name, task in self.issued.items() if agent_id in (None, task.grant.agent_id)]
         return {
             "agents": [agent_view(agent) for agent in state.agents.values() if agent_id in (None, agent.agent_id)],
             "tasks": [self.task_view(task_id, time) for task_id in task_ids],

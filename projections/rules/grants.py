@@ -1,7 +1,7 @@
 """What a new task may grant. Each refusal names the field and the remedy."""
 
 from counterfoil.ledger.errors import Conflict, InvalidInput
-from counterfoil.projections.events import Receipt
+from counterfoil.projections.events.authority import TaskGrant
 from counterfoil.projections.rules.shared.patterns import covers, overlaps
 from counterfoil.projections.rules.shared.scope import REPO_PREFIX, Scope, grants, has_dot_segment, is_grant
 
@@ -44,7 +44,7 @@ def check_scope(scope: Scope) -> None:
             )
 
 
-def check_narrows(child: Receipt, parent: Receipt) -> None:
+def check_narrows(child: TaskGrant, parent: TaskGrant) -> None:
     for grant in child.allowed_actions:
         if not grants(parent.allowed_actions, grant):
             raise InvalidInput(f"A sub-task can only narrow its parent, which does not grant {grant}.")

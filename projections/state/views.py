@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from counterfoil.projections.state.live import Agent, ApiKey, Ending, Task
+from counterfoil.projections.state.agents import Agent, ApiKey
+from counterfoil.projections.state.tasks import Ending, Task
 
 Json = dict[str, Any]
 
@@ -20,10 +21,10 @@ def key_view(key: ApiKey) -> Json:
 
 
 def task_view(task: Task, time: str, ending: Ending | None = None) -> Json:
-    unfinished = "active" if time <= task.receipt.expires_at else "expired"
+    unfinished = "active" if time <= task.grant.expires_at else "expired"
     return {
-        **msgspec.json.decode(msgspec.json.encode(task.receipt)),
-        "parent_task_id": task.receipt.parent_task_id,
+        **msgspec.json.decode(msgspec.json.encode(task.grant)),
+        "parent_task_id": task.grant.parent_task_id,
         "issued_seq": task.issued_seq,
         "issued_at": task.issued_at,
         "status": ending.status if ending else unfinished,

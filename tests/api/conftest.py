@@ -1,4 +1,4 @@
-import httpx
+import httpx2
 import pytest
 
 from infra.standins import GitHub
@@ -24,7 +24,7 @@ def gateway(embedded, serve, start, tmp_path):
         running = start("gateway", tmp_path / "gateway.toml", "--port", 0, env={"OWN": own_key, **(env or {})})
         running.server, running.agent_key = server, agent_key
         running.headers = {"authorization": f"Bearer {agent_key}:job"}
-        running.http = httpx.Client(base_url=running.url, headers=running.headers, trust_env=False, timeout=30)
+        running.http = httpx2.Client(base_url=running.url, headers=running.headers, trust_env=False, timeout=30)
         return running
 
     return run

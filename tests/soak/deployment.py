@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-import httpx
+import httpx2
 import psutil
 
 from infra.tools import free_port
@@ -28,7 +28,7 @@ class Stuck(Exception):
 def until(condition, what, seconds=PATIENCE_SECONDS):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(httpx.HTTPError):
+        with suppress(httpx2.HTTPError):
             if result := condition():
                 return result
         time.sleep(0.1)
@@ -56,7 +56,7 @@ class Part:
         if self.process.poll() is not None:
             self.kill()
             self.start()
-        return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+        return httpx2.get(f"{self.url}/readyz", trust_env=False).is_success
 
     def signal_all(self, number):
         with suppress(ProcessLookupError):
@@ -104,7 +104,7 @@ class Deployment:
 
     def request(self, part, method, path, body=None):
         headers = {"Authorization": f"Bearer {self.admin_key}"}
-        reply = httpx.request(method, part.url + path, json=body, headers=headers, trust_env=False, timeout=60)
+        reply = httpx2.request(method, part.url + path, json=body, headers=headers, trust_env=False, timeout=60)
         return reply.raise_for_status()
 
     def recover(self):

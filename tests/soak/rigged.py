@@ -9,7 +9,7 @@ from counterfoil.api.cli import main
 from counterfoil.ledger import home
 from counterfoil.ledger.format import times
 from counterfoil.ledger.write import follower
-from counterfoil.projections import events
+from counterfoil.projections.events.authority import TaskRevoked
 from counterfoil.projections.state import live
 
 
@@ -26,7 +26,7 @@ class Skewed(datetime):
 
 
 def ignore_revocations():
-    live._FOLDS[events.TASK_REVOKED] = lambda state, event: None
+    live._FOLDS[TaskRevoked.TYPE] = lambda state, event: None
 
 
 def miss_a_rewind():

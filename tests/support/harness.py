@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 
-import httpx
+import httpx2
 import psycopg
 
 from counterfoil.api.service.authority import issuing
@@ -166,7 +166,7 @@ class Server:
         assert "http://" in line, self.output.read_text()
         self.url = line.split()[-1]
         self.port = int(self.url.rpartition(":")[2])
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http = httpx2.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def request(self, method, path, key=None, headers=(), **options):
         authorization = {} if key is False else {"Authorization": f"Bearer {key or self.log.admin_key}"}
@@ -223,7 +223,7 @@ class Running:
 
     def get(self, path, key=None):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        return httpx.get(self.url + path, headers=headers, trust_env=False, timeout=30)
+        return httpx2.get(self.url + path, headers=headers, trust_env=False, timeout=30)
 
     def kill(self):
         self.process.kill()

@@ -18,7 +18,7 @@ from counterfoil.api.cli.invocation import (
 )
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.events import Role
+from counterfoil.projections.roles import Role
 from counterfoil.projections.state.views import Json
 
 
@@ -133,7 +133,7 @@ def list_tasks(run: Invocation, agent_id: str | None) -> None:
 @click.argument("task_id")
 @invoked
 def show_task(run: Invocation, task_id: str) -> None:
-    """Show a task's receipt, or how it ended."""
+    """Show a task's grant, or how it ended."""
     answer = run.call("show_task", task_id=task_id)
     run.show(
         answer,

@@ -7,7 +7,7 @@ from counterfoil.api.console.visit import Visit
 from counterfoil.api.service.forensics import operations, reading, watching
 from counterfoil.api.service.forensics.asking import Download
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.events import DECISIONS
+from counterfoil.projections.events.deciding import DECISIONS
 
 PAGE_ROWS = 50
 DEFAULT_PERIOD = "7d"

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-import httpx
+import httpx2
 
 from counterfoil.api.gateway.config import Credential, Exchange, GitHubApp, Stored
 from counterfoil.api.gateway.credentials import minting
 from counterfoil.api.gateway.credentials.minting import Token
-from counterfoil.api.gateway.ledger_client import Holder, Warden
+from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mapping import Wanted
 from counterfoil.ledger.errors import InvalidInput, Overloaded, Unavailable
 from counterfoil.ledger.format.times import format_time
@@ -47,9 +47,9 @@ class _Minted:
 
 
 class Broker:
-    def __init__(self, credentials: dict[str, Credential], warden: Warden) -> None:
-        self._credentials, self._warden = credentials, warden
-        self._http = httpx.AsyncClient(timeout=PROVIDER_SECONDS)
+    def __init__(self, credentials: dict[str, Credential], ledger_client: LedgerClient) -> None:
+        self._credentials, self._ledger_client = credentials, ledger_client
+        self._http = httpx2.AsyncClient(timeout=PROVIDER_SECONDS)
         self._live: set[_Minted] = set()
         self._latest: dict[_Purpose, _Minted] = {}
         self._turns: WeakValueDictionary[_Purpose, asyncio.Lock] = WeakValueDictionary()
@@ -85,7 +85,7 @@ class Broker:
                 self._forget(minted)
                 continue
             if task not in active:
-                active[task] = await self._warden.is_active(*task)
+                active[task] = await self._ledger_client.is_active(*task)
             if (expired or minted.seq is None or not active[task]) and (not minted.revoking or minted.revoking.done()):
                 reason = "It is no longer used" if active[task] else "Its task has ended"
                 minted.revoking = asyncio.create_task(self._revoke(minted, reason))
@@ -103,7 +103,9 @@ class Broker:
         expires_at = format_time(datetime.fromtimestamp(minted.token.expires, UTC))
         facts = dict(zip(("agent_id", "task_id", "provider", "grant"), purpose, strict=True))
         try:
-            minted.seq = await self._warden.record("/v1/credentials", **facts, expires_at=expires_at, decision_seq=seq)
+            minted.seq = await self._ledger_client.record(
+                "/v1/credentials", **facts, expires_at=expires_at, decision_seq=seq
+            )
         finally:
             self._live.add(minted)
         self._latest[purpose] = minted
@@ -112,12 +114,12 @@ class Broker:
     async def _revoke(self, minted: _Minted, reason: str) -> None:
         try:
             revoked = await minting.revoke(self._http, minted.provider, minted.token)
-        except (httpx.HTTPError, InvalidInput) as error:
+        except (httpx2.HTTPError, InvalidInput) as error:
             log.warning("The token of event %s is not yet revoked: %s", minted.seq, type(error).__name__)
             return
         self._forget(minted)
         if revoked and minted.seq is not None:
-            self._warden.record_soon("/v1/credentials/revoked", seq=minted.seq, reason=reason)
+            self._ledger_client.record_soon("/v1/credentials/revoked", seq=minted.seq, reason=reason)
 
     def _forget(self, minted: _Minted) -> None:
         self._live.discard(minted)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-import httpx
+import httpx2
 from joserfc import jwt
 from joserfc.errors import JoseError
 from joserfc.jwk import RSAKey
@@ -60,22 +60,22 @@ def _rsa_key(pem: str) -> RSAKey:
     return key
 
 
-async def mint(http: httpx.AsyncClient, provider: GitHubApp | Exchange, wanted: Wanted | None) -> Token:
+async def mint(http: httpx2.AsyncClient, provider: GitHubApp | Exchange, wanted: Wanted | None) -> Token:
     try:
         if isinstance(provider, GitHubApp):
             permission, _, repository = grant_for(provider, wanted).partition(" on repo:")
             return await _installation_token(http, provider, repository, permission)
         return await _exchanged_token(http, provider, (wanted and wanted.permission) or provider.scope)
-    except (httpx.HTTPError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (httpx2.HTTPError, ValueError, KeyError, TypeError, AttributeError) as error:
         # Its own words are left out, since they could repeat what it was sent.
         cause = (
-            f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+            f"HTTP {error.response.status_code}" if isinstance(error, httpx2.HTTPStatusError) else type(error).__name__
         )
         raise Unavailable(f"No token came from {provider.url}: {cause}.") from None
 
 
-async def revoke(http: httpx.AsyncClient, provider: GitHubApp | Exchange, token: Token) -> bool:
-    """False if this provider cannot. Raises httpx's errors."""
+async def revoke(http: httpx2.AsyncClient, provider: GitHubApp | Exchange, token: Token) -> bool:
+    """False if this provider cannot. Raises httpx2's errors."""
     if isinstance(provider, GitHubApp):
         headers = {**_GITHUB, "authorization": f"Bearer {token.secret}"}
         response = await http.delete(f"{provider.url.rstrip('/')}/installation/token", headers=headers)
@@ -86,7 +86,7 @@ async def revoke(http: httpx.AsyncClient, provider: GitHubApp | Exchange, token:
     return bool(provider.revocation_url)
 
 
-async def _installation_token(http: httpx.AsyncClient, app: GitHubApp, repository: str, permission: str) -> Token:
+async def _installation_token(http: httpx2.AsyncClient, app: GitHubApp, repository: str, permission: str) -> Token:
     now, base, name = int(time.time()), app.url.rstrip("/"), repository.partition("/")[2]
     proof = jwt.encode({"alg": "RS256"}, {"iss": str(app.app_id), "iat": now - 60, "exp": now + 300}, app_key(app))
     headers = {**_GITHUB, "authorization": f"Bearer {proof}"}
@@ -103,7 +103,7 @@ async def _installation_token(http: httpx.AsyncClient, app: GitHubApp, repositor
     return token
 
 
-async def _exchanged_token(http: httpx.AsyncClient, service: Exchange, scope: str | None) -> Token:
+async def _exchanged_token(http: httpx2.AsyncClient, service: Exchange, scope: str | None) -> Token:
     form = {
         "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
         "subject_token": service.subject_token.read(),
@@ -127,5 +127,5 @@ def _client_of(service: Exchange) -> tuple[str, str]:
     return quote(service.client_id, safe=""), quote(service.client_secret.read(), safe="")
 
 
-def _json(response: httpx.Response) -> Any:
+def _json(response: httpx2.Response) -> Any:
     return response.raise_for_status().json()

@@ -7,14 +7,14 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-import httpx
+import httpx2
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from counterfoil.api.gateway.config import McpUpstream
 from counterfoil.api.gateway.credentials.broker import Broker
-from counterfoil.api.gateway.ledger_client import Holder, Warden
+from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mapping import Refusal, Wanted
 from counterfoil.api.gateway.mcp import messages
 from counterfoil.api.gateway.mcp.servers import Exchange, OverHttp, OverStdio
@@ -29,10 +29,15 @@ RECHECK_SECONDS = 1.0  # how long a stream goes on without asking if its task is
 
 class McpProxy:
     def __init__(
-        self, name: str, upstream: McpUpstream, warden: Warden, broker: Broker, server: OverHttp | OverStdio
+        self,
+        name: str,
+        upstream: McpUpstream,
+        ledger_client: LedgerClient,
+        broker: Broker,
+        server: OverHttp | OverStdio,
     ) -> None:
         self.server = server
-        self._name, self._upstream, self._warden, self._broker = name, upstream, warden, broker
+        self._name, self._upstream, self._ledger_client, self._broker = name, upstream, ledger_client, broker
         self._session_secret = secrets.token_bytes(32)
 
     async def answer(self, request: Request, holder: Holder) -> Response:
@@ -69,13 +74,13 @@ class McpProxy:
         try:
             if wanted := messages.wanted_by(self._upstream, method, params):
                 context = {"upstream": self._name, "method": method, "name": str(params.get("name", ""))[:256]}
-                return wanted, await self._warden.require(holder, wanted, context)
-            if not await self._warden.is_active(holder.agent_id, holder.task_id, holder.api_key):
+                return wanted, await self._ledger_client.require(holder, wanted, context)
+            if not await self._ledger_client.is_active(holder.agent_id, holder.task_id, holder.api_key):
                 raise Refusal("The task is not active.")
             return None, []
         except Refusal as error:
             target = f"mcp:{self._name}/{params.get('name', '')}".removesuffix("/")
-            raise await self._warden.refuse(holder, method or "response", target, str(error)) from None
+            raise await self._ledger_client.refuse(holder, method or "response", target, str(error)) from None
 
     async def _replies(
         self, exchange: Exchange, wanted: Wanted | None, decisions: list[Decision]
@@ -94,12 +99,12 @@ class McpProxy:
                         yield reply
             if {"id", "method"} <= message.keys() and exchange.status != 404:
                 raise BadUpstream(f"It ended with HTTP {exchange.status} and no result.")
-        except (httpx.HTTPError, CounterfoilError) as error:
+        except (httpx2.HTTPError, CounterfoilError) as error:
             outcome, exchange.status = outcome_of(error), 404 if isinstance(error, NotFound) else 200
             cause = str(error) if isinstance(error, CounterfoilError) else f"{type(error).__name__}."
             yield messages.error(message, messages.INTERNAL_ERROR, f"The server {self._name} gave no answer. {cause}")
         finally:
-            self._warden.report(decisions, outcome)
+            self._ledger_client.report(decisions, outcome)
 
     async def _stream(self, exchange: Exchange, first: Json, rest: AsyncGenerator[Json]) -> AsyncIterator[bytes]:
         holder, checked, reply = exchange.holder, time.monotonic(), first
@@ -127,7 +132,7 @@ class McpProxy:
             return {**reply, "result": result}
         listed = result[kind] if isinstance(result.get(kind), list) else []
         outlined = [(item, outline) for item in listed if (outline := messages.outline_of(self._upstream, kind, item))]
-        possible = await self._warden.possible(holder, [outline for _, outline in outlined])
+        possible = await self._ledger_client.possible(holder, [outline for _, outline in outlined])
         kept = [item for (item, _), allowed in zip(outlined, possible, strict=True) if allowed]
         return {**reply, "result": {**result, kind: kept}}
 

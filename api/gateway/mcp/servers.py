@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 import msgspec
 
 from counterfoil.api.gateway.config import McpUpstream, Secret
 from counterfoil.api.gateway.credentials.broker import Injection
-from counterfoil.api.gateway.ledger_client import Holder, Warden
+from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mcp.messages import LISTEN
 from counterfoil.api.gateway.rest.proxy import BadUpstream, send
 from counterfoil.api.sdk.calls import Json
@@ -48,7 +48,7 @@ class Exchange:
 
 
 class OverHttp:
-    def __init__(self, upstream: McpUpstream, transport: httpx.AsyncHTTPTransport) -> None:
+    def __init__(self, upstream: McpUpstream, transport: httpx2.AsyncHTTPTransport) -> None:
         self._upstream, self._transport = upstream, transport
 
     async def replies(self, exchange: Exchange) -> AsyncGenerator[Json]:
@@ -56,7 +56,7 @@ class OverHttp:
         headers |= {**exchange.headers, **exchange.injection.headers, "accept-encoding": "identity"}
         headers |= {"mcp-session-id": exchange.session} if exchange.session else {}
         method, body = ("POST", msgspec.json.encode(exchange.message)) if exchange.message else ("DELETE", None)
-        request = httpx.Request(method, str(self._upstream.url), headers=headers, content=body)
+        request = httpx2.Request(method, str(self._upstream.url), headers=headers, content=body)
         async with aclosing(await send(self._transport, request, self._upstream.timeout_seconds)) as response:
             if response.status_code in (401, 403) or response.is_redirect:
                 raise Unavailable(f"It refuses the gateway's credential, or has moved (HTTP {response.status_code}).")
@@ -73,7 +73,7 @@ class OverHttp:
             if not streams and "json" in response.headers.get("content-type", "") and pending:
                 yield _message(pending)
 
-    async def sweep(self, warden: Warden) -> None:
+    async def sweep(self, ledger_client: LedgerClient) -> None:
         """It keeps nothing for a task."""
 
     async def close(self) -> None:
@@ -104,9 +104,11 @@ class OverStdio:
             async for reply in replies:
                 yield reply
 
-    async def sweep(self, warden: Warden) -> None:
+    async def sweep(self, ledger_client: LedgerClient) -> None:
         for key, process in list(self._processes.items()):
-            if not (process.is_busy or await warden.is_active(key[0].agent_id, key[0].task_id) or process.is_busy):
+            if not (
+                process.is_busy or await ledger_client.is_active(key[0].agent_id, key[0].task_id) or process.is_busy
+            ):
                 await self._stop(key)
 
     async def close(self) -> None:

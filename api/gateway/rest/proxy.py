@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-import httpx
+import httpx2
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
 from counterfoil.api.gateway.config import HttpUpstream
 from counterfoil.api.gateway.credentials.broker import Broker, Injection
-from counterfoil.api.gateway.ledger_client import Holder, Warden
+from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mapping import Refusal, Wanted, only_key
 from counterfoil.api.gateway.rest import github, routes
 from counterfoil.api.gateway.rest.routes import GuardTable, Route, Target
@@ -71,28 +71,33 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def send(transport: httpx.AsyncHTTPTransport, request: httpx.Request, seconds: float) -> httpx.Response:
+async def send(transport: httpx2.AsyncHTTPTransport, request: httpx2.Request, seconds: float) -> httpx2.Response:
     """A bare transport follows no redirect and keeps no cookie."""
-    request.extensions["timeout"] = httpx.Timeout(seconds, connect=min(seconds, 10)).as_dict()
+    request.extensions["timeout"] = httpx2.Timeout(seconds, connect=min(seconds, 10)).as_dict()
     response = await transport.handle_async_request(request)
     response.request = request
     if response.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip", "deflate"):
         await response.aclose()
-        raise httpx.DecodingError("an encoding in which a secret could not be seen")
+        raise httpx2.DecodingError("an encoding in which a secret could not be seen")
     return response
 
 
 def outcome_of(error: Exception) -> str:
-    never_sent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | Unavailable)
+    never_sent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout | Unavailable)
     return "failed" if never_sent and not isinstance(error, BadUpstream) else "unknown"
 
 
 class HttpProxy:
     def __init__(
-        self, name: str, upstream: HttpUpstream, warden: Warden, broker: Broker, transport: httpx.AsyncHTTPTransport
+        self,
+        name: str,
+        upstream: HttpUpstream,
+        ledger_client: LedgerClient,
+        broker: Broker,
+        transport: httpx2.AsyncHTTPTransport,
     ) -> None:
         self._name, self._upstream = name, upstream
-        self._warden, self._broker, self._transport = warden, broker, transport
+        self._ledger_client, self._broker, self._transport = ledger_client, broker, transport
 
     async def answer(self, request: Request, holder: Holder, raw_path: str) -> Response:
         path = github.with_plain_slashes(raw_path) if self._upstream.is_github else raw_path
@@ -100,11 +105,11 @@ class HttpProxy:
             call = await self._read(request, Target.parse(path, request.scope["query_string"].decode("latin-1")))
         except (Refusal, InvalidInput) as refusal:
             place = f"http:{self._name}{raw_path}"
-            raise await self._warden.refuse(holder, request.method, place, str(refusal)) from None
+            raise await self._ledger_client.refuse(holder, request.method, place, str(refusal)) from None
         context = {"upstream": self._name, "method": request.method, "path": raw_path[:2_048]}
         if call.route.guard:
             return await self._commit(request, holder, call, call.route.guard, context)
-        decisions = await self._warden.require(holder, call.wanted, context)
+        decisions = await self._ledger_client.require(holder, call.wanted, context)
         response, injection = await self._forward(holder, call, decisions)
         return self._returned(request, response, self._scrubber(call, injection), decisions[0].seq)
 
@@ -120,14 +125,14 @@ class HttpProxy:
                 raise Refusal("A contract's arguments belong in the body alone.")
             args = {name: body[name] for name in guard.args if only_key(keys, name, name)}
         except Refusal as refusal:
-            raise await self._warden.refuse(holder, call.method, wanted.resources[0], str(refusal)) from None
+            raise await self._ledger_client.refuse(holder, call.method, wanted.resources[0], str(refusal)) from None
         attempts = 0
         while True:
             # With the agent's own key, so that nothing is read upstream for one who may not make the call.
-            if not (await self._warden.possible(holder, [(wanted.action, wanted.resources[0])]))[0]:
-                await self._warden.require(holder, wanted, context)
+            if not (await self._ledger_client.possible(holder, [(wanted.action, wanted.resources[0])]))[0]:
+                await self._ledger_client.require(holder, wanted, context)
             tag, facts = await self._facts(holder, call, guard)
-            made = await self._warden.commit(holder, wanted, args=args, facts=facts, context=context)
+            made = await self._ledger_client.commit(holder, wanted, args=args, facts=facts, context=context)
             conditional = call._replace(headers={**call.headers, "if-match": tag})
             response, injection = await self._forward(holder, conditional, [made])
             if response.status_code != 412 or (attempts := attempts + 1) == MAX_ATTEMPTS:
@@ -146,7 +151,7 @@ class HttpProxy:
                         break
             cleaned = self._scrubber(reading, injection).clean(bytes(body))
             document, tag = parse_json(cleaned), response.headers.get("etag", "")
-        except (httpx.HTTPError, InvalidInput):
+        except (httpx2.HTTPError, InvalidInput):
             document, tag = None, ""
         if response.status_code != 200 or not isinstance(document, dict) or not tag.startswith('"'):
             raise BadUpstream(f"Nothing was sent: {self._name} did not show the resource as JSON with a strong ETag.")
@@ -154,23 +159,23 @@ class HttpProxy:
 
     async def _forward(
         self, holder: Holder, call: Outgoing, decisions: list[Decision]
-    ) -> tuple[httpx.Response, Injection]:
+    ) -> tuple[httpx2.Response, Injection]:
         """``decisions`` are those whose outcome this is."""
         try:
             seq = decisions[0].seq if decisions else None
             injection = await self._broker.inject(self._upstream.credential, holder, call.wanted, seq)
             url, headers = self._upstream.url + str(call.target), call.headers | injection.headers
-            outgoing = httpx.Request(call.method, url, headers=headers, content=call.content)
+            outgoing = httpx2.Request(call.method, url, headers=headers, content=call.content)
             response = await send(self._transport, outgoing, self._upstream.timeout_seconds)
-        except (httpx.HTTPError, ClientDisconnect, Unavailable) as error:
-            self._warden.report(decisions, outcome_of(error))
+        except (httpx2.HTTPError, ClientDisconnect, Unavailable) as error:
+            self._ledger_client.report(decisions, outcome_of(error))
             cause = str(error) if isinstance(error, Unavailable) else f"{type(error).__name__}."
             raise BadUpstream(f"The call was allowed, but {self._name} gave no answer: {cause}") from None
         status = response.status_code
         if status == 401:
             self._broker.distrust(injection)
         outcome = "done" if status < 300 or status == 304 else "failed" if status < 500 else "unknown"
-        self._warden.report(decisions, outcome, status)
+        self._ledger_client.report(decisions, outcome, status)
         return response, injection
 
     async def _read(self, request: Request, target: Target) -> Outgoing:
@@ -202,7 +207,7 @@ class HttpProxy:
     def _scrubber(self, call: Outgoing, injection: Injection) -> Scrubber:
         return Scrubber(injection.secrets, github.secret_members(call.target) if self._upstream.is_github else ())
 
-    def _returned(self, request: Request, response: httpx.Response, scrubber: Scrubber, seq: int | None) -> Response:
+    def _returned(self, request: Request, response: httpx2.Response, scrubber: Scrubber, seq: int | None) -> Response:
         async def body() -> AsyncIterator[bytes]:
             try:
                 async for chunk in response.aiter_bytes():

@@ -21,11 +21,12 @@ from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
 from counterfoil.ledger.write.batch import Batch, Recorded
 from counterfoil.ledger.write.creation import create_log
-from counterfoil.projections import events
-from counterfoil.projections.events import Receipt, data_of
+from counterfoil.projections.events.authority import AgentRegistered, ApiKeyIssued, TaskGrant
+from counterfoil.projections.events.base import data_of
 from counterfoil.projections.roles import ADMINS
 from counterfoil.projections.rules import grants
-from counterfoil.projections.state.live import State, Task
+from counterfoil.projections.state.live import State
+from counterfoil.projections.state.tasks import Task
 from counterfoil.projections.state.views import Json
 
 
@@ -56,7 +57,7 @@ def init(
     }
 
 
-def receipt_of(recorded: Recorded) -> Json:
+def recorded_as(recorded: Recorded) -> Json:
     return {"seq": recorded.event.seq, "entry": recorded.entry.decode()}
 
 
@@ -68,11 +69,11 @@ def register_agent(service: Service, caller: Caller, request: requests.RegisterA
         if agent := batch.state.agents.get(request.agent_id):
             ended = "" if agent.revoked_seq is None else " and revoked, which is final"
             raise Conflict(f"Agent {agent.agent_id} has already been registered{ended}. Choose another id.")
-        registration = Draft(events.AGENT_REGISTERED, {"agent_id": request.agent_id})
+        registration = Draft(AgentRegistered.TYPE, {"agent_id": request.agent_id})
         return [registration, mint.draft("agent", request.agent_id, batch.signer())]
 
     registration, key = service.write(caller, ADMINS, request, plan)
-    return {"agent_id": request.agent_id, **_secret(service, mint, key), **receipt_of(registration)}
+    return {"agent_id": request.agent_id, **_secret(service, mint, key), **recorded_as(registration)}
 
 
 def issue_key(service: Service, caller: Caller, request: requests.IssueKey) -> Json:
@@ -85,11 +86,11 @@ def issue_key(service: Service, caller: Caller, request: requests.IssueKey) -> J
         return [mint.draft(request.role, request.name, batch.signer())]
 
     (key,) = service.write(caller, ADMINS, request, plan)
-    return {"role": request.role, "name": request.name, **_secret(service, mint, key), **receipt_of(key)}
+    return {"role": request.role, "name": request.name, **_secret(service, mint, key), **recorded_as(key)}
 
 
 def _secret(service: Service, mint: Mint, recorded: Recorded) -> Json:
-    key_id = data_of(recorded.event, events.ApiKeyIssued).key_id
+    key_id = data_of(recorded.event, ApiKeyIssued).key_id
     signer = service.home.keyring.signer_for(service.chain.key_of(recorded.event.seq))
     return {"key_id": key_id, "api_key": mint.api_key(key_id, signer)}
 
@@ -105,18 +106,18 @@ def issue_task(service: Service, caller: Caller, request: requests.IssueTask) ->
     def plan(batch: Batch[State], actor: Actor) -> list[Draft]:
         state = batch.state
         _require_active_agent(state, request.agent_id)
-        if task_id in state.tasks or state.ending(task_id):
+        if task_id in state.tasks or state.tasks.ending(task_id):
             raise Conflict(f"Task {task_id} has already been issued, and a task never changes. Choose another id.")
         expires_at = _expiry(request, batch.time, service.settings.max_task_ttl_seconds)
         delegator = request.delegator or actor.name
-        receipt = Receipt(task_id, request.agent_id, delegator, request.allowed_actions, request.scope, expires_at)
+        grant = TaskGrant(task_id, request.agent_id, delegator, request.allowed_actions, request.scope, expires_at)
         if request.parent_task_id is not None:
-            receipt = _under(_active_parent(state, request.parent_task_id, batch.time), receipt, request)
-        return [Draft(events.TASK_ISSUED, msgspec.to_builtins(receipt))]
+            grant = _under(_active_parent(state, request.parent_task_id, batch.time), grant, request)
+        return [Draft(TaskGrant.TYPE, msgspec.to_builtins(grant))]
 
     (issued,) = service.write(caller, ADMINS, request, plan)
-    receipt = msgspec.json.decode(msgspec.json.encode(data_of(issued.event, Receipt)))
-    return {**receipt, **receipt_of(issued)}
+    grant = msgspec.json.decode(msgspec.json.encode(data_of(issued.event, TaskGrant)))
+    return {**grant, **recorded_as(issued)}
 
 
 def _expiry(request: requests.IssueTask, now: str, max_ttl_seconds: float) -> str:
@@ -134,27 +135,27 @@ def _expiry(request: requests.IssueTask, now: str, max_ttl_seconds: float) -> st
 
 def _active_parent(state: State, task_id: str, now: str) -> Task:
     parent = state.tasks.get(task_id)
-    if parent is None and state.ending(task_id) is None:
+    if parent is None and state.tasks.ending(task_id) is None:
         raise NotFound(f"There is no task {task_id} to be the parent.")
-    if parent is None or parent.receipt.expires_at <= now:
+    if parent is None or parent.grant.expires_at <= now:
         raise Conflict(f"The parent task {task_id} has ended.")
-    grants.check_depth(len(state.lineage(parent)))
+    grants.check_depth(len(state.tasks.lineage(parent)))
     return parent
 
 
-def _under(parent: Task, receipt: Receipt, request: requests.IssueTask) -> Receipt:
+def _under(parent: Task, grant: TaskGrant, request: requests.IssueTask) -> TaskGrant:
     """A sub-task states its parent's exclusions too, and a lifetime stops short at the parent's end."""
-    above = parent.receipt
-    scope = replace(receipt.scope, exclude=tuple(dict.fromkeys(above.scope.exclude + receipt.scope.exclude)))
-    receipt = replace(
-        receipt,
+    above = parent.grant
+    scope = replace(grant.scope, exclude=tuple(dict.fromkeys(above.scope.exclude + grant.scope.exclude)))
+    grant = replace(
+        grant,
         scope=scope,
         parent_task_id=above.task_id,
         delegator=request.delegator or f"agent:{above.agent_id}",
-        expires_at=receipt.expires_at if request.expires_at else min(receipt.expires_at, above.expires_at),
+        expires_at=grant.expires_at if request.expires_at else min(grant.expires_at, above.expires_at),
     )
-    grants.check_narrows(receipt, above)
-    return receipt
+    grants.check_narrows(grant, above)
+    return grant
 
 
 def _require_active_agent(state: State, agent_id: str) -> None:
@@ -197,4 +198,4 @@ def rotate_signing_key(service: Service, caller: Caller, request: requests.Rotat
 
     (rotated,) = service.write(caller, ADMINS, request, plan)
     key = VerifierKey.parse(msgspec.json.decode(rotated.event.data)["verifier_key"])
-    return {"verifier_key": str(key), "file": f"keys/{key.id}.key", **receipt_of(rotated)}
+    return {"verifier_key": str(key), "file": f"keys/{key.id}.key", **recorded_as(rotated)}

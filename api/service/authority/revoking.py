@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from counterfoil.api.service import requests
-from counterfoil.api.service.authority.issuing import receipt_of
+from counterfoil.api.service.authority.issuing import recorded_as
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import InvalidInput, NotFound, TooLarge
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections import events
-from counterfoil.projections.events import data_of
+from counterfoil.projections.events.authority import AgentRevoked, ApiKeyRevoked, TaskCompleted, TaskRevoked
+from counterfoil.projections.events.base import data_of
 from counterfoil.projections.roles import ADMINS
 from counterfoil.projections.rules.shared.patterns import matches_any
 from counterfoil.projections.rules.shared.scope import reaches
@@ -29,7 +29,7 @@ def revoke_agent(service: Service, caller: Caller, request: requests.RevokeAgent
         agent = state.agents.get(request.agent_id)
         if agent is None:
             raise NotFound(f"There is no agent {request.agent_id}.")
-        return agent.revoked_seq or _draft(events.AGENT_REVOKED, request.reason, agent_id=agent.agent_id)
+        return agent.revoked_seq or _draft(AgentRevoked.TYPE, request.reason, agent_id=agent.agent_id)
 
     return {"agent_id": request.agent_id, **_end(service, caller, request, ending)}
 
@@ -39,26 +39,26 @@ def revoke_key(service: Service, caller: Caller, request: requests.RevokeKey) ->
         key = state.keys.get(request.key_id)
         if key is None:
             raise NotFound(f"There is no API key {request.key_id}. `counterfoil key list` shows the ids.")
-        return key.revoked_seq or _draft(events.API_KEY_REVOKED, request.reason, key_id=key.key_id)
+        return key.revoked_seq or _draft(ApiKeyRevoked.TYPE, request.reason, key_id=key.key_id)
 
     return {"key_id": request.key_id, **_end(service, caller, request, ending)}
 
 
 def revoke_task(service: Service, caller: Caller, request: requests.RevokeTask) -> Json:
-    ending = _task_ending(events.TASK_REVOKED, request.task_id, request.reason)
+    ending = _task_ending(TaskRevoked.TYPE, request.task_id, request.reason)
     return {"task_id": request.task_id, **_end(service, caller, request, ending)}
 
 
 def complete_task(service: Service, caller: Caller, request: requests.CompleteTask) -> Json:
-    ending = _task_ending(events.TASK_COMPLETED, request.task_id, None)
+    ending = _task_ending(TaskCompleted.TYPE, request.task_id, None)
     return {"task_id": request.task_id, **_end(service, caller, request, ending)}
 
 
 def _task_ending(event_type: str, task_id: str, reason: str | None) -> _Ending:
     def ending(state: State) -> Draft | int:
         if task := state.tasks.get(task_id):
-            return _draft(event_type, reason, task_id=task_id, agent_id=task.receipt.agent_id)
-        if ended := state.ending(task_id):
+            return _draft(event_type, reason, task_id=task_id, agent_id=task.grant.agent_id)
+        if ended := state.tasks.ending(task_id):
             return ended.seq or _draft(event_type, reason, task_id=task_id, agent_id=ended.agent_id)
         raise NotFound(f"There is no task {task_id}.")
 
@@ -74,7 +74,7 @@ def _end(service: Service, caller: Caller, request: requests.Change, ending: _En
         return [] if isinstance(result, int) else [result]
 
     recorded = service.write(caller, ADMINS, request, plan, urgent=True)
-    return {"changed": bool(recorded), **receipt_of((recorded or service.recorded(earlier[0]))[0])}
+    return {"changed": bool(recorded), **recorded_as((recorded or service.recorded(earlier[0]))[0])}
 
 
 def _draft(event_type: str, reason: str | None, **names: str) -> Draft:
@@ -94,13 +94,13 @@ def revoke_many(service: Service, caller: Caller, request: requests.RevokeMany) 
         state = batch.state
         agent_ids, task_ids = _select(state, batch.time, request)
         return [
-            *(_draft(events.AGENT_REVOKED, request.reason, agent_id=agent_id) for agent_id in agent_ids),
+            *(_draft(AgentRevoked.TYPE, request.reason, agent_id=agent_id) for agent_id in agent_ids),
             *(
                 _draft(
-                    events.TASK_REVOKED,
+                    TaskRevoked.TYPE,
                     request.reason,
                     task_id=task_id,
-                    agent_id=state.tasks[task_id].receipt.agent_id,
+                    agent_id=state.tasks[task_id].grant.agent_id,
                 )
                 for task_id in task_ids
             ),
@@ -109,16 +109,16 @@ def revoke_many(service: Service, caller: Caller, request: requests.RevokeMany) 
     made = [recorded.event for recorded in service.write(caller, ADMINS, request, plan, urgent=True)]
     return {
         "preview": False,
-        "agents": [data_of(event, events.AgentChange).agent_id for event in made if event.type == events.AGENT_REVOKED],
-        "tasks": [data_of(event, events.TaskNamed).task_id for event in made if event.type == events.TASK_REVOKED],
+        "agents": [data_of(event, AgentRevoked).agent_id for event in made if event.type == AgentRevoked.TYPE],
+        "tasks": [data_of(event, TaskCompleted).task_id for event in made if event.type == TaskRevoked.TYPE],
         "seqs": [event.seq for event in made],
     }
 
 
 def _preview(state: State, now: str, request: requests.RevokeMany) -> Json:
     agent_ids, task_ids = _select(state, now, request)
-    ending = state.with_descendants([*task_ids, *_tasks_of(state, agent_ids)])
-    also = {task.receipt.task_id for task in ending if now <= task.receipt.expires_at} - set(task_ids)
+    ending = state.tasks.with_descendants([*task_ids, *_tasks_of(state, agent_ids)])
+    also = {task.grant.task_id for task in ending if now <= task.grant.expires_at} - set(task_ids)
     return {"preview": True, "agents": agent_ids, "tasks": task_ids, "also_ends": sorted(also)}
 
 
@@ -128,18 +128,18 @@ def _select(state: State, now: str, request: requests.RevokeMany) -> tuple[list[
         if "*" not in name and name not in state.agents:
             raise NotFound(f"There is no agent {name}. Nothing was revoked.")
     for name in request.tasks:
-        if "*" not in name and name not in state.tasks and state.ending(name) is None:
+        if "*" not in name and name not in state.tasks and state.tasks.ending(name) is None:
             raise NotFound(f"There is no task {name}. Nothing was revoked.")
     picks_agent, picks_task = _picker(request.agents), _picker(request.tasks)
     agent_ids = sorted(name for name, agent in state.agents.items() if agent.revoked_seq is None and picks_agent(name))
     picked = {
         name
         for name, task in state.tasks.items()
-        if now <= task.receipt.expires_at
+        if now <= task.grant.expires_at
         and (
             picks_task(name)
-            or task.receipt.delegator == request.delegator
-            or (request.resource is not None and reaches(task.receipt.scope, request.resource))
+            or task.grant.delegator == request.delegator
+            or (request.resource is not None and reaches(task.grant.scope, request.resource))
         )
     }
     with_agents = set(_tasks_of(state, agent_ids))
@@ -147,7 +147,7 @@ def _select(state: State, now: str, request: requests.RevokeMany) -> tuple[list[
     task_ids = sorted(
         name
         for name in picked - with_agents
-        if not any(above.receipt.task_id in ending for above in state.lineage(state.tasks[name])[1:])
+        if not any(above.grant.task_id in ending for above in state.tasks.lineage(state.tasks[name])[1:])
     )
     if len(agent_ids) + len(task_ids) > requests.MAX_REVOCATIONS:
         raise TooLarge(
@@ -163,4 +163,4 @@ def _picker(names: tuple[str, ...]) -> Callable[[str], bool]:
 
 
 def _tasks_of(state: State, agent_ids: list[str]) -> list[str]:
-    return [task_id for agent_id in agent_ids for task_id in state.tasks_of(agent_id)]
+    return [task_id for agent_id in agent_ids for task_id in state.tasks.of_agent(agent_id)]

@@ -13,7 +13,7 @@ from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections import events
+from counterfoil.projections.events.authority import ApiKeyIssued, ApiKeyRevoked
 from counterfoil.projections.roles import ADMINS, LOCAL_PREFIX
 from counterfoil.projections.state.live import State
 
@@ -39,7 +39,7 @@ def admit(service: Service, person: Person) -> Caller | None:
     def plan(batch: Batch[State], actor: Actor) -> list[Draft]:
         held = [key for key in batch.state.keys.values() if key.sha256 == identity and key.revoked_seq is None]
         drafts = [
-            Draft(events.API_KEY_REVOKED, {"key_id": key.key_id, "reason": "Their role or address has changed"})
+            Draft(ApiKeyRevoked.TYPE, {"key_id": key.key_id, "reason": "Their role or address has changed"})
             for key in held
             if (key.role, key.name) != (person.role, name)
         ]
@@ -47,7 +47,7 @@ def admit(service: Service, person: Person) -> Caller | None:
         if person.role and not found:
             found.append(secrets.token_hex(6))
             key = {"key_id": found[0], "role": person.role, "name": name, "sha256": identity}
-            drafts.append(Draft(events.API_KEY_ISSUED, {**key, "issuer": person.issuer, "subject": person.subject}))
+            drafts.append(Draft(ApiKeyIssued.TYPE, {**key, "issuer": person.issuer, "subject": person.subject}))
         return drafts
 
     service.write(Caller(f"{LOCAL_PREFIX}sign-in"), ADMINS, person, plan)

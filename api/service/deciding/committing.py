@@ -5,27 +5,29 @@ from typing import Any
 import msgspec
 
 from counterfoil.api.service import requests
-from counterfoil.api.service.authority.issuing import receipt_of
+from counterfoil.api.service.authority.issuing import recorded_as
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, attributed, private_part
 from counterfoil.api.service.deciding import operations
-from counterfoil.api.service.deciding.contracting import facts_draft, facts_of, require_room_for
+from counterfoil.api.service.deciding.contracting import facts_draft, require_room_for
 from counterfoil.api.service.deciding.decisions import spooling
-from counterfoil.api.service.idempotency import Repeat
+from counterfoil.api.service.idempotency import Retry
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import Conflict, Forbidden, NotFound
 from counterfoil.ledger.format.canonical import canonical
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.write.batch import Batch, Recorded
-from counterfoil.projections import events
-from counterfoil.projections.events import DecisionMade, data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import ApprovalAnswered, CommitDecided, DecisionMade
 from counterfoil.projections.roles import ADMINS, COMMITTERS, OWNERS, READERS
 from counterfoil.projections.rules.shared.contracts import plain_values
 from counterfoil.projections.rules.shared.guard import Block, Proposal, sight
-from counterfoil.projections.rules.v1.checks import CURRENT_RULES, Ruling
+from counterfoil.projections.rules.v1.checks import Ruling
 from counterfoil.projections.rules.v1.commits import approves, checked, decide_commit
-from counterfoil.projections.state.guards import CommitDecided, Pending, changed
-from counterfoil.projections.state.live import Answered, State
+from counterfoil.projections.rules.versions import CURRENT_RULES
+from counterfoil.projections.state.guards import Pending, changed
+from counterfoil.projections.state.idempotency import Answered
+from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
 
 MAX_WAITING_APPROVALS = 50  # of one agent
@@ -38,21 +40,21 @@ def commit(service: Service, caller: Caller, request: operations.Commit) -> Json
     asked = request.agent_id, request.task_id, request.action, request.resource
     proposal, held = Proposal(*asked, plain_values(request.args, "args"), request.observed), request.facts is not None
     # What was read, and how sure the agent was, may differ in a retry of the same commit.
-    repeat = Repeat.of(caller, "Commit", canonical([*asked, proposal.args]))
+    retry = Retry.of(caller, "Commit", canonical([*asked, proposal.args]))
     members = {"held": held, "signals": msgspec.to_builtins(request.signals), "nonce": request.nonce}
-    members["idempotency"] = repeat and repeat.mark(1)
+    members["idempotency"] = retry and retry.mark(1)
     private = private_part(context=request.context)
 
     def command(batch: Batch[State]) -> tuple[Recorded, Json] | Answered:
         state = batch.state
         actor = caller.identify(state, OWNERS if held else COMMITTERS, revoked_agent_too=not held)
-        if repeat and (answered := repeat.answered(batch)):
+        if retry and (answered := retry.answered(batch)):
             return answered
         if request.facts and not checked(state, proposal, actor.name, batch.time):
-            known = facts_of(state, request.resource)
+            known = state.guards.facts_of(request.resource)
             if canonical(changed(known, request.facts).values) != canonical(known.values):
                 batch.append(actor.name, attributed(actor, facts_draft(state, request.resource, request.facts)))
-        waiting = state.world.now.pending.values() if held else ()
+        waiting = state.guards.pending.values() if held else ()
         approval = next((one.seq for one in waiting if one.held and approves(one, proposal, batch.time)), None)
         return _decide(batch, actor, proposal, members | {"approval_seq": approval}, private)
 
@@ -69,11 +71,11 @@ def observe(service: Service, caller: Caller, request: operations.Observe) -> Js
     proposal = Proposal(request.agent_id, request.task_id, request.action, request.resource)
 
     def look(batch: Batch[State]) -> Json:
-        actor, world = caller.identify(batch.state, COMMITTERS), batch.state.world.now
+        actor, guards = caller.identify(batch.state, COMMITTERS), batch.state.guards
         if obstacle := checked(batch.state, proposal, actor.name, batch.time):
             raise (NotFound if obstacle is Block.NO_CONTRACT else Forbidden)(obstacle.reason)
-        saw = sight(world.contracts[request.action].terms, request.resource, world.facts)
-        observed = {"epoch": world.epoch, "versions": {one.resource: one.version for one in saw.values()}}
+        saw = sight(guards.contracts[request.action].terms, request.resource, guards.facts)
+        observed = {"epoch": guards.epoch, "versions": {one.resource: one.version for one in saw.values()}}
         return {"time": batch.time, "values": {name: one.values for name, one in saw.items()}, "observed": observed}
 
     return service.sequencer.call(look)
@@ -83,11 +85,11 @@ def answer_approval(service: Service, caller: Caller, request: operations.Answer
     """On approval the checks and the guard run again: at once, or when the owner next holds the resource."""
     if caller.local_name:
         service.signer()
-    repeat = Repeat.of(caller, "AnswerApproval", canonical([request.seq, request.approved, request.reason]))
+    retry = Retry.of(caller, "AnswerApproval", canonical([request.seq, request.approved, request.reason]))
 
     def command(batch: Batch[State]) -> tuple[Recorded, tuple[Recorded, Json] | None] | Answered:
-        actor, waiting = caller.identify(batch.state, ADMINS), batch.state.world.now.pending.get(request.seq)
-        if repeat and (answered := repeat.answered(batch)):
+        actor, waiting = caller.identify(batch.state, ADMINS), batch.state.guards.pending.get(request.seq)
+        if retry and (answered := retry.answered(batch)):
             return answered
         if waiting is None or batch.time > waiting.until:
             raise NotFound(f"Event {request.seq} is not a request for approval, or is over a day old.")
@@ -96,24 +98,22 @@ def answer_approval(service: Service, caller: Caller, request: operations.Answer
         data = {"seq": request.seq, "approved": request.approved, "reason": redact_text(request.reason)}
         data |= {"agent_id": waiting.proposal.agent_id, "task_id": waiting.proposal.task_id}
         again = request.approved and not waiting.held
-        data |= {"idempotency": repeat.mark(1 + again)} if repeat else {}
-        answer = Draft(events.APPROVAL_ANSWERED, data, private_part(note=request.note))
+        data |= {"idempotency": retry.mark(1 + again)} if retry else {}
+        answer = Draft(ApprovalAnswered.TYPE, data, private_part(note=request.note))
         recorded = batch.append(actor.name, attributed(actor, answer))
         return recorded, _decide(batch, actor, waiting.proposal, {"approval_seq": request.seq}, None) if again else None
 
     result = service.sequencer.call(command)
     if isinstance(result, Answered):
         verdict = _reported(service, caller, result.seq + 1) if result.events > 1 else None
-        return {**receipt_of(service.recorded(result.seq)[0]), "commit": verdict}
+        return {**recorded_as(service.recorded(result.seq)[0]), "commit": verdict}
     recorded, decided = result
-    return {**receipt_of(recorded), "commit": decided and _answer(*decided)}
+    return {**recorded_as(recorded), "commit": decided and _answer(*decided)}
 
 
 def list_approvals(service: Service, caller: Caller, request: requests.Nothing) -> Json:
     def look(batch: Batch[State]) -> list[Pending]:
-        return [
-            one for one in batch.state.world.now.pending.values() if one.approved is None and batch.time <= one.until
-        ]
+        return [one for one in batch.state.guards.pending.values() if one.approved is None and batch.time <= one.until]
 
     waiting = sorted(service.read(caller, READERS, look), key=lambda one: one.seq)[: requests.MAX_PAGE]
     shown = ({"seq": one.seq, "until": one.until, "facts": one.grounds} for one in waiting)
@@ -127,10 +127,10 @@ def show_commit(service: Service, caller: Caller, request: requests.OneEvent) ->
 def _decide(
     batch: Batch[State], actor: Actor, proposal: Proposal, members: Json, private: bytes | None
 ) -> tuple[Recorded, Json]:
-    world = batch.state.world.now
+    guards = batch.state.guards
     ruling, guard, errors = decide_commit(batch.state, proposal, actor.name, batch.time, members["approval_seq"])
     if ruling is Block.APPROVAL_PENDING:
-        own = (one for one in world.pending.values() if one.proposal.agent_id == proposal.agent_id)
+        own = (one for one in guards.pending.values() if one.proposal.agent_id == proposal.agent_id)
         if sum(one.approved is None and batch.time <= one.until for one in own) >= MAX_WAITING_APPROVALS:
             raise Conflict(f"{MAX_WAITING_APPROVALS} of this agent's commits are already waiting for approval.")
     for resource in guard.effect if guard else ():
@@ -142,8 +142,8 @@ def _decide(
         "reason": ruling.reason,
     }
     data |= {name: value for name, value in (members | {"guard": msgspec.to_builtins(guard)}).items() if value}
-    draft = Draft(events.COMMIT_DECIDED, msgspec.to_builtins(proposal) | data, private, ruling is Ruling.ALLOWED)
-    clauses = world.contracts[proposal.action].terms.clauses if guard else ()
+    draft = Draft(CommitDecided.TYPE, msgspec.to_builtins(proposal) | data, private, ruling is Ruling.ALLOWED)
+    clauses = guards.contracts[proposal.action].terms.clauses if guard else ()
     failed = {one.name: one.when for one in clauses if guard and one.name in guard.violated + guard.errors}
     return batch.append(actor.name, attributed(actor, draft)), {"clauses": failed, "errors": errors}
 
@@ -152,7 +152,7 @@ def _answer(recorded: Recorded, words: Json) -> Json:
     """A block gives the values that were judged, since an agent that only reads again may read the same stale ones."""
     made, guard = data_of(recorded.event, DecisionMade), data_of(recorded.event, CommitDecided).guard
     answer: Json = {"decision": made.decision, "code": made.code, "reason": made.reason}
-    answer |= {"committed": made.decision == "ALLOW", "replayed": False, **receipt_of(recorded)}
+    answer |= {"committed": made.decision == "ALLOW", "replayed": False, **recorded_as(recorded)}
     if guard:
         observed = {"epoch": guard.epoch, "versions": {one.resource: one.version for one in guard.saw.values()}}
         values = {name: one.values for name, one in guard.saw.items()}
@@ -165,7 +165,7 @@ def _reported(service: Service, caller: Caller, seq: int) -> Json:
 
     def look(batch: Batch[State]) -> tuple[str, int, Pending | None]:
         actor = caller.identify(batch.state, COMMITTERS | READERS, revoked_agent_too=True)
-        pending = batch.state.world.now.pending
+        pending = batch.state.guards.pending
         waiting = pending.get(seq)
         while waiting and waiting.outcome_seq in pending:  # it was sent back for approval again
             waiting = pending[waiting.outcome_seq]
@@ -173,7 +173,7 @@ def _reported(service: Service, caller: Caller, seq: int) -> Json:
 
     actor, size, waiting = service.sequencer.call(look)
     recorded = service.recorded(waiting.outcome_seq or waiting.seq if waiting else seq)[0] if seq < size else None
-    made = data_of(recorded.event, CommitDecided) if recorded and recorded.event.type == events.COMMIT_DECIDED else None
+    made = data_of(recorded.event, CommitDecided) if recorded and recorded.event.type == CommitDecided.TYPE else None
     others = (
         made
         and recorded

@@ -16,9 +16,10 @@ from counterfoil.ledger.format.times import now
 from counterfoil.ledger.write.batch import Batch, Command, Recorded
 from counterfoil.ledger.write.sequencer import Deliver
 from counterfoil.ledger.write.writer import Outcome
-from counterfoil.projections.events import DECISION_MADE
+from counterfoil.projections.events.deciding import DecisionMade
 from counterfoil.projections.roles import ASKERS, COMMITTERS
-from counterfoil.projections.rules.v1.checks import CURRENT_RULES, WITHIN_TASK, Question, Ruling, decide
+from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling, decide
+from counterfoil.projections.rules.versions import CURRENT_RULES
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
 
@@ -91,7 +92,7 @@ def submit(service: Service, caller: Caller, read_request: Callable[[], Authoriz
     asker = key.name if key.role == "agent" else request.agent_id if key.role in ASKERS else STRANGERS
 
     def done(outcome: Outcome) -> None:
-        service.shares.give_back(asker)
+        service.fair_queue.give_back(asker)
         if outcome.error:
             _spool(service, caller, request, outcome.error)
             deliver(outcome)
@@ -100,7 +101,7 @@ def submit(service: Service, caller: Caller, read_request: Callable[[], Authoriz
             service.decisions[answer["code"]] += 1
             deliver(Outcome(answer))
 
-    service.shares.take(asker)
+    service.fair_queue.take(asker)
     service.sequencer.submit(command, done)
 
 
@@ -110,7 +111,7 @@ def _submit_once_known(
     """Another server may have just issued the key."""
 
     def looked(outcome: Outcome) -> None:
-        service.shares.give_back(STRANGERS)
+        service.fair_queue.give_back(STRANGERS)
         try:
             if isinstance(outcome.error, Unavailable | Tampered):
                 service.refuse("unchecked", caller)
@@ -119,7 +120,7 @@ def _submit_once_known(
         except Exception as error:
             deliver(Outcome(None, error))
 
-    service.shares.take(STRANGERS)
+    service.fair_queue.take(STRANGERS)
     service.sequencer.submit(lambda batch: caller.identify(batch.state, ASKERS, revoked_agent_too=True), looked)
 
 
@@ -171,7 +172,7 @@ def _command(caller: Caller, request: Authorize) -> Command[State, tuple[Ruling,
             data["nonce"] = request.nonce
         if redacted:
             data["redacted"] = True
-        return ruling, batch.append(actor.name, Draft(DECISION_MADE, data, private, ruling is Ruling.ALLOWED))
+        return ruling, batch.append(actor.name, Draft(DecisionMade.TYPE, data, private, ruling is Ruling.ALLOWED))
 
     return command
 

@@ -12,7 +12,7 @@ from counterfoil.analytics.moments import Moment
 from counterfoil.analytics.questions.controllers import Costs
 from counterfoil.api.service.requests import Name, Request, Resource, Seq, When, check_text, texts_in
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.events import Hold
+from counterfoil.projections.events.oversight import Hold
 from counterfoil.projections.rules import grants
 from counterfoil.projections.rules.shared.guard import Block
 from counterfoil.projections.rules.shared.scope import Scope

@@ -16,7 +16,7 @@ from counterfoil.ledger.format.entry import Draft, parse_entry
 from counterfoil.ledger.format.notes import encode_base64
 from counterfoil.ledger.format.tiles import Tile
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections import events
+from counterfoil.projections.events.oversight import LogRead
 from counterfoil.projections.roles import EVERYONE, READERS
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json, agent_view, key_view, task_view
@@ -39,7 +39,7 @@ def record_reading(service: Service, caller: Caller, what: str, asked: Any = Non
             actor = service.read(caller, READERS, lambda batch: caller.identify(batch.state, READERS))
             log.info("Read by %s%s: %s", actor.name, f" with key {actor.via}" if actor.via else "", what)
         return
-    draft = Draft(events.LOG_READ, {"what": what, **facts}, private_part(request=asked))
+    draft = Draft(LogRead.TYPE, {"what": what, **facts}, private_part(request=asked))
 
     def command(batch: Batch[State]) -> None:
         actor = caller.identify(batch.state, READERS)
@@ -149,8 +149,8 @@ def list_keys(service: Service, caller: Caller, request: requests.Listing) -> Js
 def list_tasks(service: Service, caller: Caller, request: requests.ListTasks) -> Json:
     def look(batch: Batch[State]) -> Json:
         tasks = batch.state.tasks
-        names = tasks if request.agent_id is None else batch.state.tasks_of(request.agent_id)
-        active = (name for name in names if batch.time <= tasks[name].receipt.expires_at)
+        names = tasks if request.agent_id is None else batch.state.tasks.of_agent(request.agent_id)
+        active = (name for name in names if batch.time <= tasks[name].grant.expires_at)
         return _page("tasks", active, request, lambda name: task_view(tasks[name], batch.time))
 
     return service.read(caller, READERS, look)
@@ -160,7 +160,7 @@ def show_task(service: Service, caller: Caller, request: requests.OneTask) -> Js
     def look(batch: Batch[State]) -> Json:
         if task := batch.state.tasks.get(request.task_id):
             return task_view(task, batch.time)
-        if ended := batch.state.ending(request.task_id):
+        if ended := batch.state.tasks.ending(request.task_id):
             return {
                 "task_id": request.task_id,
                 "agent_id": ended.agent_id,

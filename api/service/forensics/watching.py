@@ -14,7 +14,8 @@ from counterfoil.ledger.files import write_file
 from counterfoil.ledger.format.entry import bad_signature, is_signed_by, parse_entry
 from counterfoil.ledger.format.notes import encode_base64
 from counterfoil.ledger.format.times import now
-from counterfoil.projections.events import DECISIONS, DecisionMade, data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import DECISIONS, DecisionMade
 from counterfoil.projections.roles import READERS
 from counterfoil.projections.state.views import Json
 

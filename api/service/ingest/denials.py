@@ -13,7 +13,7 @@ from counterfoil.api.service.redaction import holds_credential, redact
 from counterfoil.api.service.requests import Name, Reason, Request, Resource, When, check_text
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections import events
+from counterfoil.projections.events.ingest import DenialRecorded, PermitRecorded
 from counterfoil.projections.roles import REPORTERS
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
@@ -82,4 +82,4 @@ def _draft(denial: Denial) -> Draft:
     data["source_time"] = exact_time("source_time", denial.source_time)
     data["digest"] = sha256(msgspec.json.encode(data)).hexdigest()[:32]
     data.pop("fingerprint", None)
-    return Draft(events.DENIAL_RECORDED if data.pop("decision") == "DENY" else events.PERMIT_RECORDED, data)
+    return Draft(DenialRecorded.TYPE if data.pop("decision") == "DENY" else PermitRecorded.TYPE, data)

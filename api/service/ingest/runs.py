@@ -6,14 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from counterfoil.api.service.authority.issuing import receipt_of
+from counterfoil.api.service.authority.issuing import recorded_as
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.requests import Change, Name, check_id
 from counterfoil.ledger.errors import Conflict, NotFound
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections import events
 from counterfoil.projections.roles import REPORTERS
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
@@ -56,14 +55,20 @@ class RunScored(AboutRun, frozen=True):
     cost: Amount | None = None
 
 
-_TYPES = dict(zip((RunStarted, RunProbed, RunEnded, RunScored), events.RUNS, strict=True))
+_TYPES = dict(
+    zip(
+        (RunStarted, RunProbed, RunEnded, RunScored),
+        ("run.started", "run.probed", "run.ended", "run.scored"),
+        strict=True,
+    )
+)
 
 
 def report_run(service: Service, caller: Caller, request: AboutRun) -> Json:
     data = {
         name: value for name, value in msgspec.structs.asdict(request).items() if value is not None and name != "note"
     }
-    start = Draft(events.RUN_STARTED, {**data, "digest": sha256(f"run {request.run}".encode()).hexdigest()[:32]})
+    start = Draft("run.started", {**data, "digest": sha256(f"run {request.run}".encode()).hexdigest()[:32]})
 
     def plan(batch: Batch[State], actor: Actor) -> list[Draft]:
         is_new = bool(service.unseen(batch, [start]))
@@ -73,4 +78,4 @@ def report_run(service: Service, caller: Caller, request: AboutRun) -> Json:
             raise NotFound(f"There is no run {request.run}.")
         return [start if is_new else Draft(_TYPES[type(request)], data)]
 
-    return receipt_of(service.write(caller, REPORTERS, request, plan)[0])
+    return recorded_as(service.write(caller, REPORTERS, request, plan)[0])

@@ -12,7 +12,7 @@ import msgspec
 
 from counterfoil.analytics.moments import parse_moment
 from counterfoil.api.service import requests
-from counterfoil.api.service.authority.issuing import receipt_of
+from counterfoil.api.service.authority.issuing import recorded_as
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.forensics import asking, operations
@@ -21,8 +21,8 @@ from counterfoil.ledger.errors import Conflict, InvalidInput, NotFound
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.format.times import parse_time
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections import events
-from counterfoil.projections.events import Hold, data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.oversight import Hold, HoldReleased, PrivateErased
 from counterfoil.projections.roles import ADMINS, READERS
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import Json
@@ -44,20 +44,20 @@ def place_hold(service: Service, caller: Caller, request: requests.PlaceHold) ->
             request.since, request.until, partial(parse_moment, now=parse_time(batch.time))
         )
         hold = Hold(hold_id, redact_text(request.reason), request.agent_id, since, until)
-        return [Draft(events.HOLD_PLACED, msgspec.to_builtins(hold))]
+        return [Draft(Hold.TYPE, msgspec.to_builtins(hold))]
 
     (placed,) = service.write(caller, ADMINS, request, plan)
-    return {**msgspec.structs.asdict(data_of(placed.event, Hold)), **receipt_of(placed)}
+    return {**msgspec.structs.asdict(data_of(placed.event, Hold)), **recorded_as(placed)}
 
 
 def release_hold(service: Service, caller: Caller, request: requests.ReleaseHold) -> Json:
     def plan(batch: Batch[State], actor: Actor) -> list[Draft]:
         if request.hold_id not in batch.state.holds:
             raise NotFound(f"No hold {request.hold_id} is in force. `counterfoil hold list` shows those that are.")
-        return [Draft(events.HOLD_RELEASED, {"hold_id": request.hold_id, "reason": redact_text(request.reason)})]
+        return [Draft(HoldReleased.TYPE, {"hold_id": request.hold_id, "reason": redact_text(request.reason)})]
 
     (released,) = service.write(caller, ADMINS, request, plan)
-    return {"hold_id": request.hold_id, **receipt_of(released)}
+    return {"hold_id": request.hold_id, **recorded_as(released)}
 
 
 def list_holds(service: Service, caller: Caller, request: requests.Nothing) -> Json:
@@ -124,4 +124,4 @@ def _unheld(service: Service, candidates: asking.Download, held: Counter[str]) -
 def _erasure(seqs: list[int], reason: str, heeded: set[str], batch: Batch[State], actor: Actor) -> list[Draft]:
     if placed := set(batch.state.holds) - heeded:
         raise Conflict(f"Erasure stopped, because {', '.join(sorted(placed))} was placed meanwhile. Ask again.")
-    return [Draft(events.PRIVATE_ERASED, {"seqs": seqs, "reason": redact_text(reason)}, erases=seqs)]
+    return [Draft(PrivateErased.TYPE, {"seqs": seqs, "reason": redact_text(reason)}, erases=seqs)]

@@ -4,9 +4,8 @@ from typing import Any
 
 import msgspec
 
+from counterfoil.ledger.format.lookups import Lookup
 from counterfoil.ledger.store import Store
-
-_LOOKUP = "relay"
 
 
 class RelayReport(msgspec.Struct, frozen=True):
@@ -23,10 +22,10 @@ class RelayReport(msgspec.Struct, frozen=True):
 
 def read_report(store: Store) -> RelayReport | None:
     try:
-        return msgspec.json.decode(store.lookup(_LOOKUP) or b"", type=RelayReport)
+        return msgspec.json.decode(store.lookup(Lookup.RELAY_REPORT) or b"", type=RelayReport)
     except ValueError:
         return None
 
 
 def write_report(store: Store, report: RelayReport) -> None:
-    store.put_lookups({_LOOKUP: msgspec.json.encode(report)})
+    store.put_lookups({Lookup.RELAY_REPORT: msgspec.json.encode(report)})

@@ -57,11 +57,6 @@ class Terms(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     approval: Expression | None = None  # when it is true, a person must agree
 
 
-class Contract(msgspec.Struct, frozen=True):
-    version: int
-    terms: Terms
-
-
 @lru_cache(maxsize=4_096)
 def compiled(expression: str) -> Any:
     import cel

@@ -1,18 +1,11 @@
-"""The per-call checks. ``decide`` is pure, and a decision's event holds all of its inputs.
+"""The per-call checks. ``decide`` is pure, and a decision's event holds all of its inputs."""
 
-A released version of the rules is never edited, since old decisions must derive again. To change an
-answer, add a version.
-"""
-
-from collections.abc import Callable
 from enum import Enum
 
 import msgspec
 
 from counterfoil.projections.rules.shared.scope import grants, in_scope, is_action
 from counterfoil.projections.state.live import State
-
-CURRENT_RULES = 1
 
 
 class Ruling(Enum):
@@ -53,10 +46,6 @@ class Question(msgspec.Struct, frozen=True, gc=False):
 
 
 def decide(state: State, question: Question, time: str) -> Ruling:
-    return RULES[CURRENT_RULES](state, question, time)
-
-
-def _decide_v1(state: State, question: Question, time: str) -> Ruling:
     asking = question.asking_agent
     agent = state.agents.get(question.agent_id if asking is None else asking)
     if agent is None:
@@ -70,31 +59,29 @@ def _decide_v1(state: State, question: Question, time: str) -> Ruling:
     task = state.tasks.get(question.task_id)
     if task is None:
         return _word_denial(state, question)
-    if task.receipt.agent_id != question.agent_id:
+    if task.grant.agent_id != question.agent_id:
         return Ruling.TASK_NOT_OWNED
-    if time > task.receipt.expires_at:
+    if time > task.grant.expires_at:
         return Ruling.TASK_EXPIRED
     # A sub-task is checked against its ancestors too, so it cannot be wider however it was written.
-    line = state.lineage(task)
+    line = state.tasks.lineage(task)
     for one in line:
-        if not (is_action(question.action) and grants(one.receipt.allowed_actions, question.action)):
+        if not (is_action(question.action) and grants(one.grant.allowed_actions, question.action)):
             return Ruling.ACTION_NOT_PERMITTED
     for one in line:
-        if not in_scope(one.receipt.scope, question.resource):
+        if not in_scope(one.grant.scope, question.resource):
             return Ruling.RESOURCE_OUT_OF_SCOPE
-    return Ruling.COMMIT_REQUIRED if question.action in state.world.now.contracts else Ruling.ALLOWED
+    return Ruling.COMMIT_REQUIRED if question.action in state.guards.contracts else Ruling.ALLOWED
 
 
 def _word_denial(state: State, question: Question) -> Ruling:
-    ending = state.ending(question.task_id)
+    ending = state.tasks.ending(question.task_id)
     if ending is None:
         return Ruling.TASK_UNKNOWN
     if ending.agent_id != question.agent_id:
         return Ruling.TASK_NOT_OWNED
     return Ruling.TASK_EXPIRED if ending.status == "expired" else Ruling.TASK_NOT_ACTIVE
 
-
-RULES: dict[int, Callable[[State, Question, str], Ruling]] = {1: _decide_v1}
 
 # The denials that a lookup, which is unverified, chooses among.
 WORDED_BY_LOOKUP = frozenset({Ruling.TASK_UNKNOWN, Ruling.TASK_NOT_OWNED, Ruling.TASK_NOT_ACTIVE, Ruling.TASK_EXPIRED})

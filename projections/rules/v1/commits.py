@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from counterfoil.ledger.format.canonical import canonical
+from counterfoil.projections.events.deciding import Guarded
 from counterfoil.projections.rules.shared.guard import Block, Proposal, grounds_for_approval, judge, sight
-from counterfoil.projections.rules.v1.checks import CURRENT_RULES, RULES, Question, Ruling
-from counterfoil.projections.state.guards import Guarded, Pending
+from counterfoil.projections.rules.v1.checks import Question, Ruling, decide
+from counterfoil.projections.state.guards import Pending
 from counterfoil.projections.state.live import State
 
 
@@ -15,29 +16,25 @@ class Verdict(NamedTuple):
     errors: dict[str, str] = {}
 
 
-def checked(
-    state: State, proposal: Proposal, actor: str, time: str, rules: int = CURRENT_RULES
-) -> Ruling | Block | None:
+def checked(state: State, proposal: Proposal, actor: str, time: str) -> Ruling | Block | None:
     """Why it does not reach the guard, if it does not."""
     question = Question(proposal.agent_id, proposal.task_id, proposal.action, proposal.resource, actor)
-    ruling = RULES[rules](state, question, time)
+    ruling = decide(state, question, time)
     return None if ruling is Ruling.COMMIT_REQUIRED else Block.NO_CONTRACT if ruling is Ruling.ALLOWED else ruling
 
 
-def decide_commit(
-    state: State, proposal: Proposal, actor: str, time: str, approval_seq: int | None, rules: int = CURRENT_RULES
-) -> Verdict:
-    if obstacle := checked(state, proposal, actor, time, rules):
+def decide_commit(state: State, proposal: Proposal, actor: str, time: str, approval_seq: int | None) -> Verdict:
+    if obstacle := checked(state, proposal, actor, time):
         return Verdict(obstacle)
-    world = state.world.now
-    contract, waiting = world.contracts[proposal.action], world.pending.get(approval_seq or 0)
-    saw = sight(contract.terms, proposal.resource, world.facts)
+    guards = state.guards
+    contract, waiting = guards.contracts[proposal.action], guards.pending.get(approval_seq or 0)
+    saw = sight(contract.terms, proposal.resource, guards.facts)
     shown = contract.version, canonical(grounds_for_approval(contract.terms, saw))
     approved = bool(
         waiting and approves(waiting, proposal, time) and (waiting.contract, canonical(waiting.grounds)) == shown
     )
-    block, violated, errors, effect = judge(contract.terms, proposal, saw, world.epoch, time, approved)
-    guard = Guarded(contract.version, world.epoch, saw, violated, sorted(errors), effect)
+    block, violated, errors, effect = judge(contract.terms, proposal, saw, guards.epoch, time, approved)
+    guard = Guarded(contract.version, guards.epoch, saw, violated, sorted(errors), effect)
     return Verdict(block or Ruling.ALLOWED, guard, errors)
 
 

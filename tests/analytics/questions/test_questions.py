@@ -10,7 +10,8 @@ from counterfoil.analytics.questions.filters import Filter
 from counterfoil.analytics.questions.history import history
 from counterfoil.ledger.errors import InvalidInput, NotFound
 from counterfoil.ledger.format.entry import parse_entry
-from counterfoil.projections.events import DecisionMade, data_of
+from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.deciding import DecisionMade
 from tests.support import forgery
 
 

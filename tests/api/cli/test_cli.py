@@ -198,6 +198,6 @@ def test_verify_shows_progress_on_a_terminal(embedded):
 
 
 def test_help_loads_no_server_and_no_database():
-    heavy = "{'duckdb', 'psycopg', 'sqlalchemy', 'starlette', 'uvicorn', 'httpx'}"
+    heavy = "{'duckdb', 'psycopg', 'sqlalchemy', 'starlette', 'uvicorn', 'httpx2'}"
     code = f"import sys, counterfoil.api.cli; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -1,7 +1,7 @@
 import json
 import re
 
-import httpx
+import httpx2
 import pytest
 
 from counterfoil.api.settings import Settings
@@ -50,7 +50,7 @@ def sign_in(page, url, key, path="/"):
     page.get_by_role("button", name="Sign out").wait_for()
 
 
-class Visitor(httpx.Client):
+class Visitor(httpx2.Client):
     """A browser with no JavaScript."""
 
     def __init__(self, url, key=None):

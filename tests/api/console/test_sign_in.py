@@ -2,7 +2,7 @@
 
 import re
 
-import httpx
+import httpx2
 import pytest
 from playwright.sync_api import expect
 
@@ -40,7 +40,7 @@ def through_provider(url, subject, change=lambda address: address):
     visitor = Visitor(url)
     asked = change(visitor.get("/sign-in/provider").headers["location"])
     assert "code_challenge_method=S256" in asked
-    visitor.entry = visitor.get(httpx.post(asked, data={"sub": subject}, trust_env=False).headers["location"])
+    visitor.entry = visitor.get(httpx2.post(asked, data={"sub": subject}, trust_env=False).headers["location"])
     return visitor
 
 

@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pytest
 
 from counterfoil.api.demo.story import JOBS, story
@@ -55,13 +55,13 @@ def test_what_it_says_to_try_next_works(tmp_path):
             script = ""
             while "-d '" not in script:
                 script += demo.stdout.readline()
-            assert httpx.get(f"{url}/readyz", trust_env=False).status_code == 200
+            assert httpx2.get(f"{url}/readyz", trust_env=False).status_code == 200
             commands, curl = script.split("curl ")
             subprocess.run(
                 ["bash", "-ec", commands], cwd=tmp_path, check=True, env=os.environ, stdout=subprocess.DEVNULL
             )
             _, header, _, body, _ = curl.split("'")
-            answer = httpx.post(curl.split()[0], headers=[header.split(": ")], json=json.loads(body), trust_env=False)
+            answer = httpx2.post(curl.split()[0], headers=[header.split(": ")], json=json.loads(body), trust_env=False)
             assert answer.json()["decision"] == "ALLOW"
         finally:
             demo.send_signal(signal.SIGINT)

@@ -13,7 +13,7 @@ import pytest
 from counterfoil.api.http.app import Extras
 from counterfoil.api.http.server import listen, serving
 from counterfoil.api.service import spool as spooling
-from counterfoil.api.service.fair_queue import Shares
+from counterfoil.api.service.fair_queue import FairQueue
 from counterfoil.api.service.spool import Spool
 from counterfoil.ledger.errors import Overloaded, Throttled, Unavailable
 from counterfoil.ledger.format.entry import Draft
@@ -28,7 +28,7 @@ def send(connection, path, key, body):
 
 
 def test_shares_shrink_as_callers_come_and_leave_room_for_a_newcomer():
-    shares, held = Shares(400), Counter()
+    shares, held = FairQueue(400), Counter()
     for caller in "abc":
         with pytest.raises(Throttled):  # noqa: PT012
             while True:

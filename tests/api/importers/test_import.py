@@ -7,7 +7,7 @@ import subprocess
 from collections import Counter
 from copy import copy
 
-import httpx
+import httpx2
 import pytest
 
 from infra import tools
@@ -162,10 +162,10 @@ def test_the_real_opa_uploads_its_decisions(embedded, serve, tmp_path):
     (tmp_path / "p.rego").write_text('package p\ndefault allow := false\nallow if input.action == "read"\n')
     address = f"127.0.0.1:{tools.free_port()}"
     command = [opa, "run", "--server", "--skip-version-check", "--addr", address, "-c", "opa.json", "p.rego"]
-    transport = httpx.HTTPTransport(retries=6)
+    transport = httpx2.HTTPTransport(retries=6)
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
         try:
-            with httpx.Client(transport=transport, trust_env=False) as http:
+            with httpx2.Client(transport=transport, trust_env=False) as http:
                 asked = [{"action": action, "resource": "doc", "password": "hunter2"} for action in ("read", "drop")]
                 answers = [http.post(f"http://{address}/v1/data/p/allow", json={"input": one}).json() for one in asked]
             eventually(lambda: len(reported(embedded)) == 2)

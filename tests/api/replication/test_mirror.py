@@ -5,7 +5,7 @@ import json
 import threading
 from itertools import islice
 
-import httpx
+import httpx2
 import pytest
 from standardwebhooks.webhooks import Webhook
 
@@ -187,7 +187,7 @@ def test_it_follows_tiles_into_postgres_serves_reads_and_never_authorizes(embedd
     assert mirror.get("/readyz").status_code == 200
     assert mirror.get("/v1/agents").status_code == 401
     assert "no private parts" in mirror.get("/v1/events/5/private", auditor).text
-    answer = httpx.post(
+    answer = httpx2.post(
         f"{mirror.url}/v1/authorize", json=CALL, headers={"Authorization": f"Bearer {agent_key}"}, trust_env=False
     )
     assert (answer.status_code, answer.json()["decision"]) == (403, "DENY")

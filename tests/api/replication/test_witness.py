@@ -5,7 +5,7 @@ import json
 import shutil
 import time
 
-import httpx
+import httpx2
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from standardwebhooks.webhooks import Webhook
@@ -26,7 +26,7 @@ def witness(embedded, start, tmp_path):
     def run():
         running = start(*command, "--port", 0, "--witness-name", "witness.example.org/a")
         running.address = running.said(r"--witness (\S+)")[1]
-        running.add = lambda body: httpx.post(f"{running.url}/witness/add-checkpoint", content=body, trust_env=False)
+        running.add = lambda body: httpx2.post(f"{running.url}/witness/add-checkpoint", content=body, trust_env=False)
         return running
 
     return run

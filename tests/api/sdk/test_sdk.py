@@ -18,7 +18,7 @@ from tests.support.harness import CALL, ORIGIN, cli
 def test_importing_it_loads_no_server():
     script = "from counterfoil import Client, AsyncClient; import sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "httpx" in loaded
+    assert "httpx2" in loaded
     assert not loaded & {"duckdb", "kafka", "psycopg", "starlette", "uvicorn", "counterfoil.api.service"}
 
 

@@ -19,7 +19,7 @@ from counterfoil.ledger.format.merkle import EMPTY_ROOT
 from counterfoil.ledger.format.tiles import HashRun
 from counterfoil.ledger.format.times import system_clock
 from counterfoil.ledger.keys.folder import SeedSigner
-from counterfoil.ledger.store import Commit, migrations, open_store
+from counterfoil.ledger.store import AppendBatch, migrations, open_store
 from counterfoil.ledger.store.base import REVISIONS
 from counterfoil.ledger.store.schema import migrate
 from tests.support.harness import ORIGIN, Log, eventually
@@ -36,7 +36,7 @@ def store(settings, tmp_path):
 
 
 def commit(entries, base_size=0, base_root=EMPTY_ROOT, **changes):
-    return Commit(
+    return AppendBatch(
         base_size,
         base_root,
         Checkpoint.sign(base_size + len(entries), ROOT, SIGNER),

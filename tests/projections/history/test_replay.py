@@ -26,7 +26,7 @@ def log(tmp_path):
 
 
 def contents(state):
-    return dict(state.agents), dict(state.keys), dict(state.tasks), dict(state.answered), state.last_ended
+    return dict(state.agents), dict(state.keys), dict(state.tasks), dict(state.answered), state.tasks.last_ended
 
 
 def by(name, rows):

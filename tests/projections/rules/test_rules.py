@@ -119,7 +119,7 @@ def test_a_bad_task_is_refused_with_its_cause(log, fields, words):
     assert len(log.entries()) == size
 
 
-def test_a_receipt_names_who_delegated(log):
+def test_a_grant_names_who_delegated(log):
     assert log.task("a", delegator="user:lead@example.com")["delegator"] == "user:lead@example.com"
     assert log.task("b")["delegator"] == "admin:initial"
     assert log.task("c", agent_id="other", parent_task_id="a")["delegator"] == "agent:bot"

@@ -1,0 +1,111 @@
+"""Decisions, what commits rest on, and what came of an allowed call."""
+
+from typing import Literal
+
+import msgspec
+
+from counterfoil.projections.events.base import Data
+from counterfoil.projections.roles import ASKERS, COMMITTERS, ENFORCERS, OWNERS
+from counterfoil.projections.rules.shared.contracts import Terms, Values
+from counterfoil.projections.rules.shared.guard import Facts, Observed, Proposal
+
+Answer = Literal["ALLOW", "DENY"]
+Outcome = Literal["done", "failed", "unknown"]
+
+
+class DecisionMade(Data, frozen=True):
+    TYPE, BY = "decision.made", ASKERS
+    agent_id: str
+    task_id: str
+    action: str
+    resource: str
+    decision: Answer
+    code: str
+    reason: str
+    rules: int
+    redacted: bool = False
+    via: str | None = None
+    nonce: str | None = None
+
+
+class Guarded(msgspec.Struct, frozen=True):
+    """What the guard saw and found."""
+
+    contract: int  # its version
+    epoch: int
+    saw: dict[str, Facts]
+    violated: list[str]
+    errors: list[str]
+    effect: dict[str, Values]
+
+
+class CommitDecided(DecisionMade, frozen=True, kw_only=True):
+    TYPE, BY = "commit.decided", COMMITTERS
+    args: Values
+    observed: Observed
+    guard: Guarded | None = None  # None if it did not get as far
+    held: bool = False  # whether the owner held the resource still, and so makes the change itself
+    approval_seq: int | None = None
+    signals: Values = {}
+
+    @property
+    def proposal(self) -> Proposal:
+        return Proposal(self.agent_id, self.task_id, self.action, self.resource, self.args, self.observed)
+
+
+DECISIONS = (DecisionMade.TYPE, CommitDecided.TYPE)
+
+
+class Contract(Data, frozen=True):
+    TYPE = "contract.published"
+    version: int
+    terms: Terms
+
+
+class ContractWithdrawn(Data, frozen=True):
+    TYPE = "contract.withdrawn"
+    action: str
+    reason: str | None = None
+
+
+class FactsReported(Data, frozen=True):
+    TYPE, BY = "facts.reported", OWNERS
+    resource: str
+    version: int
+    facts: Values  # the changes; null removes a fact
+
+
+class ApprovalAnswered(Data, frozen=True):
+    TYPE = "approval.answered"
+    seq: int
+    approved: bool
+    reason: str | None = None
+    agent_id: str | None = None
+    task_id: str | None = None
+
+
+class CallReported(Data, frozen=True):
+    TYPE, BY = "call.reported", COMMITTERS
+    seq: int
+    agent_id: str
+    task_id: str
+    outcome: Outcome
+    status: int | None = None
+
+
+class CredentialMinted(Data, frozen=True):
+    TYPE, BY = "credential.minted", ENFORCERS
+    agent_id: str
+    task_id: str
+    provider: str
+    grant: str
+    expires_at: str
+    decision_seq: int | None = None
+
+
+class CredentialRevoked(Data, frozen=True):
+    TYPE, BY = "credential.revoked", ENFORCERS
+    seq: int
+    agent_id: str
+    task_id: str
+    reason: str

@@ -1,0 +1,39 @@
+"""Who read the log, legal holds, and erasure."""
+
+from collections.abc import Sequence
+
+from counterfoil.ledger.format.entry import Event
+from counterfoil.projections.events.base import Data, Time, data_of
+from counterfoil.projections.roles import READERS
+
+
+class LogRead(Data, frozen=True):
+    TYPE, BY = "log.read", READERS
+    what: str
+    seq: int | None = None
+
+
+class Hold(Data, frozen=True):
+    TYPE = "hold.placed"
+    hold_id: str
+    reason: str
+    agent_id: str | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+
+class HoldReleased(Data, frozen=True):
+    TYPE = "hold.released"
+    hold_id: str
+    reason: str
+
+
+class PrivateErased(Data, frozen=True):
+    TYPE = "private.erased"
+    seqs: list[int]
+    reason: str | None = None
+
+
+def erased_by(event: Event) -> Sequence[int]:
+    """The events whose private parts this one erases."""
+    return data_of(event, PrivateErased).seqs if event.type == PrivateErased.TYPE else ()
