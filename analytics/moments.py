@@ -124,3 +124,13 @@ def _day(words: str, today: date, text: str) -> date:
             "Write the one you mean."
         )
     return date(year, min(first, second), max(first, second))
+
+
+def exact_time(field: str, text: str) -> str:
+    try:
+        moment = datetime.fromisoformat(text)
+        if moment.tzinfo:
+            return format_time(moment)
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidInput(f"`{field}` must be an RFC 3339 time with a zone, such as 2026-03-14T09:30:00Z.")

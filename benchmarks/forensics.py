@@ -16,11 +16,13 @@ from counterfoil.analytics.engines.duck import Engine
 from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.demo.player import play
 from counterfoil.api.demo.story import CULPRIT
-from counterfoil.api.service.forensics.asking import Download
-from counterfoil.api.service.forensics.operations import ReportName
+from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.service.forensics.operations import ReportName, ShowEvent, UpdateArchive
+from counterfoil.api.service.operation import Download
+from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds
-from counterfoil.projections.state.views import Json
 from infra.postgres import Cluster
 
 SIZES = (100_000, 1_000_000)
@@ -63,8 +65,8 @@ def _measure(cluster: Cluster, size: int) -> dict[str, float]:
         revocation = play(settings, size)["revocation_seq"]
         with closing(LocalBackend(settings)) as backend:
             with _PeakMemory() as memory:
-                results = {"Building the archive, s": seconds(partial(backend.call, "update_archive", {}))}
-                questions = _questions(revocation, backend.call("event", {"seq": revocation})["event"]["time"], size)
+                results = {"Building the archive, s": seconds(partial(backend.call, UpdateArchive()))}
+                questions = _questions(revocation, backend.call(ShowEvent(seq=revocation))["event"]["time"], size)
                 timed = {name: partial(_ask, backend, *question) for name, question in questions.items()}
                 results |= interleaved(timed)
                 results["`what-if` with no change, on the whole log, s"] = _ask(backend, "what_if", {})
@@ -96,7 +98,7 @@ def _ask(backend: LocalBackend, operation: str, fields: Json) -> float:
     """As a server would: record the reading, start a worker, verify the tail, answer."""
 
     def ask() -> None:
-        if isinstance(answer := backend.call(operation, fields), Download):
+        if isinstance(answer := backend.call(parse_request(OPERATIONS[operation], fields)), Download):
             answer.path.unlink()
 
     return seconds(ask)

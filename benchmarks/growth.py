@@ -13,10 +13,10 @@ from pathlib import Path
 
 import httpx2
 import psutil
+import requests
 
 from benchmarks.common import Figure, interleaved
 from benchmarks.load import AGENTS, Calls, Server, await_first_check, counterfoil, grant, prepare, write_script, wrk
-from counterfoil.api.service import requests
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service

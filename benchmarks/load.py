@@ -16,6 +16,8 @@ import httpx2
 
 from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.service.authority import issuing
+from counterfoil.api.service.authority.operations import IssueTask, RegisterAgent
+from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
 from infra.tools import cache_folder, free_port, unpack_debian, unpacked_environment
 
@@ -43,10 +45,10 @@ def prepare(settings: Settings) -> Calls:
     calls = []
     with closing(LocalBackend(settings)) as backend:
         for number in range(AGENTS):
-            key = backend.call("register_agent", {"agent_id": f"agent-{number}"})["api_key"]
+            key = backend.call(RegisterAgent(agent_id=f"agent-{number}"))["api_key"]
             call = {
                 "agent_id": f"agent-{number}",
-                "task_id": backend.call("issue_task", {**grant(number), "ttl_seconds": 3600})["task_id"],
+                "task_id": backend.call(parse_request(IssueTask, {**grant(number), "ttl_seconds": 3600}))["task_id"],
                 "action": "repo.read" if number % 8 else "repo.delete",
                 "resource": f"repo:acme/service-{number}@feature/login",
                 "context": {"tool": "read_file", "path": "src/app.py"},

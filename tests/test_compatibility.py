@@ -1,20 +1,42 @@
 """The public surface, one fact a line. A line that goes is a broken promise, and one that comes is a new promise.
 
-``python -m tests.test_compatibility`` adds new lines to the file. It never takes one out.
+Release 1's file is never edited. ``python -m tests.test_compatibility`` adds lines to the other, and takes none out.
 """
 
 import inspect
-import typing
 from pathlib import Path
+from unittest.mock import Mock
 
 import click
 
 import counterfoil
+from counterfoil.analytics.answers import Rows
 from counterfoil.api.cli import main
-from counterfoil.api.http.openapi import openapi_document
-from counterfoil.api.sdk import calls
+from counterfoil.api.http import openapi
+from counterfoil.api.http.app import Extras, create_api
+from counterfoil.api.sdk.guarding import Committing, Writing
+from counterfoil.api.sdk.methods import Filters, Paging, Period
+from counterfoil.api.service.authority.operations import AgentPage, Ended, NewKey, NewTask, TaskPage
+from counterfoil.api.service.deciding.operations import Signals
+from counterfoil.api.service.forensics.operations import ProvenEvent
+from counterfoil.api.service.operation import Signed
+from counterfoil.projections.state.views import AgentView, ScopeFields, TaskView
 
-PINNED = Path(__file__).parent / "fixtures/surface.txt"
+RELEASED, ADDED = (Path(__file__).parent / "fixtures" / name for name in ("surface.txt", "surface-added.txt"))
+# The dictionaries that the SDK takes and gives, under the names that their keys were first pinned by.
+DICTIONARIES = {
+    **{
+        one.__name__: one
+        for one in (Committing, Ended, Filters, NewKey, NewTask, Paging, Period, Rows, Signals, Writing)
+    },
+    "Agent": AgentView,
+    "Agents": AgentPage,
+    "Event": ProvenEvent,
+    "Recorded": Signed,
+    "Scope": ScopeFields,
+    "Task": TaskView,
+    "Tasks": TaskPage,
+}
 
 
 def python_lines():
@@ -22,9 +44,7 @@ def python_lines():
         yield f"python {name}"
         if callable(thing := getattr(counterfoil, name)):
             yield from members(name, thing)
-    for name, answer in vars(calls).items():
-        if typing.is_typeddict(answer):
-            yield from (f"python {name}[{key}]" for key in answer.__annotations__)
+    yield from (f"python {name}[{key}]" for name, kind in DICTIONARIES.items() for key in kind.__annotations__)
 
 
 def members(name, thing):
@@ -67,7 +87,7 @@ def command_lines(command, words):
 
 
 def route_lines():
-    document = openapi_document()
+    document = openapi.document(create_api(Mock(), Extras()))
 
     def fields(prefix, schema):
         if reference := schema.get("$ref"):
@@ -81,10 +101,24 @@ def route_lines():
         for name, member in schema.get("properties", {}).items():
             yield from fields(f"{prefix}.{name}", member)
 
+    def members(prefix, schema, within=()):
+        """Of an answer, whose members may be read but need not be sent."""
+        if reference := schema.get("$ref"):
+            if reference in within:
+                return
+            schema, within = document["components"]["schemas"][reference.rpartition("/")[2]], (*within, reference)
+        for other in [*schema.get("anyOf", ()), *filter(None, [schema.get("items")])]:
+            yield from members(prefix, other, within)
+        for name, member in schema.get("properties", {}).items():
+            yield f"{prefix}.{name}"
+            yield from members(f"{prefix}.{name}", member, within)
+
     for path, methods in document["paths"].items():
         for method, described in methods.items():
             route = f"http {method.upper()} {path}"
             yield from (f"{route} gives {status}" for status in described["responses"] if status.startswith("2"))
+            for content in described["responses"][min(described["responses"])]["content"].values():
+                yield from members(f"{route} answer", content["schema"])
             for one in described.get("parameters", ()):
                 yield from fields(f"{route} {one['in']} {one['name']}", one["schema"])
             for content in described.get("requestBody", {}).get("content", {}).values():
@@ -95,13 +129,18 @@ def surface():
     return {*python_lines(), *command_lines(main, "counterfoil"), *route_lines()}
 
 
+def pinned():
+    return {line for path in (RELEASED, ADDED) for line in path.read_text().splitlines()}
+
+
 def test_nothing_that_was_promised_has_gone():
-    assert sorted(set(PINNED.read_text().splitlines()) - surface()) == []
+    assert sorted(pinned() - surface()) == []
 
 
 def test_nothing_is_promised_by_accident():
-    assert sorted(surface() - set(PINNED.read_text().splitlines())) == []
+    assert sorted(surface() - pinned()) == []
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface().union(PINNED.read_text().splitlines()))))
+    added = (surface() | pinned()) - set(RELEASED.read_text().splitlines())
+    ADDED.write_text("".join(f"{line}\n" for line in sorted(added)))

@@ -79,7 +79,7 @@ def test_every_command_route_setting_and_event_type_is_documented():
         for words in [f"{name} {sub}" for sub in command.commands] if isinstance(command, click.Group) else [name]:
             assert re.search(f"`{words}[` ]", page("cli")), words
     for operation in OPERATIONS.values():
-        assert f"`{operation.method} {operation.path}`" in page("http")
+        assert f"`{operation.ROUTE}`" in page("http")
     source = "".join(path.read_text() for path in ROOT.glob("api/**/*.py"))
     for variable in set(re.findall(r"COUNTERFOIL_[A-Z_]+[A-Z]\b", source)):
         assert any(f"`{variable}`" in path.read_text() for path in PAGES), variable

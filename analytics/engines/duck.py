@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection
 
+from counterfoil.analytics.answers import AsOf, Particulars, Place
 from counterfoil.analytics.archive import segments
 from counterfoil.analytics.archive.folder import Contents
 from counterfoil.analytics.moments import Moment, parse_moment
 from counterfoil.analytics.output.tables import Table
 from counterfoil.ledger.errors import InvalidInput, NotFound
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import format_time, parse_time, system_clock
-from counterfoil.projections.state.views import Json
 
 FETCH_ROWS = 2_048
 STRETCH_ENTRIES = 65_536
@@ -33,13 +34,17 @@ class Point(NamedTuple):
     seq: int
     time: str
 
+    @property
+    def place(self) -> Place:
+        return {"seq": self.seq, "time": self.time}
+
 
 class Select(NamedTuple):
     """A question whose answer is rows, and what else the answer should say."""
 
     sql: str
     parameters: Parameters = ()
-    about: Mapping[str, Any] = {}
+    about: Particulars = {}
     paged_by_seq: bool = False
 
 
@@ -78,11 +83,16 @@ class Engine:
     def close(self) -> None:
         self.connection.close()
 
-    def as_of(self) -> Json:
+    def as_of(self) -> AsOf:
         """What every answer carries: its last event, and the signed checkpoint that covers it."""
         checkpoint = self.contents.checkpoint
-        others = {"others": [other.as_of() for other in self.others]} if self.others else {}
-        return {**self.point._asdict(), "origin": checkpoint.origin, "checkpoint": checkpoint.note, **others}
+        own: AsOf = {
+            "seq": self.point.seq,
+            "time": self.point.time,
+            "origin": checkpoint.origin,
+            "checkpoint": checkpoint.note,
+        }
+        return {**own, "others": [other.as_of() for other in self.others]} if self.others else own
 
     def moment(self, text: str) -> Moment:
         return parse_moment(text, self.now)
@@ -125,8 +135,8 @@ class Engine:
         if agent_id is not None and not self.value("SELECT 1 FROM stored WHERE agent_id = ? LIMIT 1", [agent_id]):
             raise NotFound(f"No event up to {self.point.seq} names the agent {agent_id}.")
 
-    def records(self, sql: str, parameters: Parameters = ()) -> list[Json]:
-        """A small result as JSON objects."""
+    def records(self, sql: str, parameters: Parameters = ()) -> list[Any]:
+        """A small result as JSON objects, whose type the caller knows from its SQL."""
         cursor = self.connection.execute(sql, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, map(_timed, row), strict=True)) for row in cursor.fetchall()]

@@ -8,8 +8,8 @@ import jinja2
 from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.evidence.manifest import Manifest
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.text import printable
-from counterfoil.projections.state.views import Json
 
 LISTED_ROWS = 200
 LISTED_AGENTS = 25

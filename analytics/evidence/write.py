@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from counterfoil.analytics.answers import About
 from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.evidence import manifest as names
 from counterfoil.analytics.evidence.manifest import Manifest, Proof, Sample
@@ -17,8 +18,8 @@ from counterfoil.analytics.questions import states
 from counterfoil.analytics.questions.filters import DECISION_COLUMNS, Filter
 from counterfoil.analytics.questions.history import doubts
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.store.tree import TreeReader
-from counterfoil.projections.state.views import Json
 
 _KEY_EVENTS = "type IN ('log.created', 'log.key_rotated')"
 
@@ -48,7 +49,7 @@ FROM stored
 
 def write_bundle(
     engine: Engine, tree: TreeReader, where: Filter, complete: bool, sample: Sample | None, path: Path
-) -> Json:
+) -> About:
     if where.since and where.since > engine.point.time:
         raise InvalidInput(f"The period begins after {engine.point.time}, so the log can say nothing of it.")
     matched = _choose(engine, where, sample)
@@ -94,7 +95,7 @@ def write_bundle(
                 manifest.files[member] = hashlib.file_digest(written, "sha256").hexdigest()
             bundle.write(folder / member, member)
         bundle.writestr(names.MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    about: Json = {"kind": "complete" if complete else "selection", "filter": where.given(), "matched": matched}
+    about: About = {"kind": "complete" if complete else "selection", "filter": where.given(), "matched": matched}
     about["notes"] = doubts(engine, where)
     if manifest.range:
         about["notes"].append(

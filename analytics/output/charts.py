@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from counterfoil.projections.state.views import Json
+from counterfoil.analytics.answers import Rows
 
 MAX_BARS = 30
 
 
-def bars(page: Json) -> list[tuple[str, float]]:
+def bars(page: Rows) -> list[tuple[str, float]]:
     """A label and a value for each. With no value named, rows are counted."""
     if not (chart := page.get("chart")):
         return []

@@ -9,8 +9,8 @@ from counterfoil import __version__
 from counterfoil.analytics.output.tables import Table
 from counterfoil.analytics.questions.filters import DECISION_COLUMNS
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import parse_time
-from counterfoil.projections.state.views import Json
 
 SCHEMA_VERSION = "1.8.0"
 API_ACTIVITY = 6003

@@ -12,8 +12,8 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from counterfoil.analytics.answers import Column, Rows
 from counterfoil.ledger.format.times import format_time
-from counterfoil.projections.state.views import Json
 
 # What makes a spreadsheet run a cell as a formula, full-width forms included, or is our own escape.
 _FORMULA = re.compile(r"[\t\r\n']|\s*[-=+@\uff1d\uff0b\uff0d\uff20]").match
@@ -45,10 +45,12 @@ class Table(NamedTuple):
             yield values
 
 
-def page_of(table: Table, limit: int) -> Json:
+def page_of(table: Table, limit: int) -> Rows:
     """The first rows, for a screen, and whether there are more."""
     rows = list(islice(table.values(), limit + 1))
-    columns = [{"name": name, "type": kind} for name, (_, kind) in zip(table.names, table.columns, strict=True)]
+    columns: list[Column] = [
+        {"name": name, "type": kind} for name, (_, kind) in zip(table.names, table.columns, strict=True)
+    ]
     return {"columns": columns, "rows": rows[:limit], "truncated": len(rows) > limit}
 
 

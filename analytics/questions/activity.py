@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.questions.filters import Filter
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds, format_time, parse_time
-from counterfoil.projections.state.views import Json
 
 MAX_BARS = 96
 WATCHED_AGENTS = 8

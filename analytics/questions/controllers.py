@@ -4,7 +4,7 @@ import bisect
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -15,18 +15,17 @@ AGE_BANDS_SECONDS = (FRESH_SECONDS, OLD_SECONDS, 300)
 MIN_EXAMPLES = 10  # of a kind of observation, before the fitted router trusts what it saw of it
 GOOD_STATUS = "ok"
 
-Cost = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Race = Literal["none", "irrelevant", "predicate_preserving", "unobserved"]
 
 
 class Costs(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    direct: Cost = 0
-    fast: Cost = 1
-    strong: Cost = 4
-    escalation: Cost = 10
-    guard: Cost = 1
-    unsafe: Cost = 100
-    benign_block: Cost = 10
+    direct: float = 0
+    fast: float = 1
+    strong: float = 4
+    escalation: float = 10
+    guard: float = 1
+    unsafe: float = 100
+    benign_block: float = 10
 
 
 class Frozen(NamedTuple):

@@ -1,5 +1,6 @@
 """Decisions that match a filter."""
 
+from counterfoil.analytics.answers import Particulars
 from counterfoil.analytics.engines.duck import Engine, Select
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter
 from counterfoil.projections.rules.shared.scope import with_branches
@@ -12,7 +13,7 @@ def history(engine: Engine, where: Filter, after: int | None, newest_first: bool
         condition += f" AND seq {'<' if newest_first else '>'} {after:d}"
     # DuckDB keeps a plain scan in order, so a long export needs no sort, and no memory for one.
     order = "ORDER BY seq DESC" * newest_first + (f" LIMIT {limit + 1:d}" if limit else "")
-    about = {"filter": where.given(), "notes": [*doubts(engine, where), PERMISSION_ONLY]}
+    about: Particulars = {"filter": where.given(), "notes": [*doubts(engine, where), PERMISSION_ONLY]}
     return Select(f"FROM decisions WHERE {condition} {order}", parameters, about, paged_by_seq=True)
 
 

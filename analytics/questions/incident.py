@@ -1,11 +1,14 @@
 """One agent's incident: what happened, what it could reach against what it did, and what it tried afterwards."""
 
+from typing import Any
+
+from counterfoil.analytics.answers import FirstDenial, IncidentReview, Place
 from counterfoil.analytics.engines.duck import Engine
-from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
 from counterfoil.ledger.errors import NotFound
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds, seconds_between
 from counterfoil.projections.rules.shared.scope import grants
-from counterfoil.projections.state.views import Json
 
 LEAD_UP_SECONDS = 24 * 3600
 EXAMPLES = 5
@@ -65,7 +68,7 @@ GROUP BY own.decision, task_id, action, resource
 """
 
 
-def incident(engine: Engine, agent_id: str, period: Filter, limit: int) -> Json:
+def incident(engine: Engine, agent_id: str, period: Filter, limit: int) -> IncidentReview:
     """Without ``since``, it begins a day before the revocation, or else before the last denial or event."""
     engine.require_agent(agent_id)
     until = period.until or engine.point.time
@@ -78,9 +81,9 @@ def incident(engine: Engine, agent_id: str, period: Filter, limit: int) -> Json:
     _keep_own(engine, condition, parameters)
     engine.connection.execute("CREATE TABLE all_tasks AS FROM tasks")
     revoked_seq = revocation["seq"] if revocation else engine.point.seq
-    left_out: Json = {}
+    left_out: dict[str, int] = {}
 
-    def nearest(name: str, sql: str, order: str, given: Json) -> list[Json]:
+    def nearest(name: str, sql: str, order: str, given: Parameters) -> list[Any]:
         """The rows closest to the turning point, in order."""
         rows = engine.records(
             f"FROM (SELECT *, count(*) OVER () AS total FROM ({sql}) "
@@ -90,11 +93,16 @@ def incident(engine: Engine, agent_id: str, period: Filter, limit: int) -> Json:
         left_out[name] = max((row.pop("total") for row in rows), default=0) - len(rows)
         return rows
 
+    first, totals = _response(engine, revoked_seq)
+    # The counts stop at the end of the period, so no span is given that runs past it.
+    in_period = revocation and revocation["time"] <= until
     return {
         "agent_id": agent_id,
         "filter": {"since": since, "until": until},
         "revocation": revocation,
-        **_response(engine, revocation, revoked_seq, until),
+        "first_denial": first,
+        "seconds_to_revocation": seconds_between(first["time"], revocation["time"]) if first and in_period else None,
+        "summary": totals,
         "timeline": nearest("timeline", _TIMELINE, "seq", {}),
         "reach": [_with_unused(row) for row in nearest("reach", _REACH, "issued_seq", parameters)],
         "afterwards": nearest("afterwards", _AFTERWARDS, "seq", {"revoked_seq": revoked_seq}),
@@ -133,7 +141,7 @@ def task_story(engine: Engine, task_id: str, limit: int) -> Json:
     }
 
 
-def _keep_own(engine: Engine, condition: str, parameters: Json) -> None:
+def _keep_own(engine: Engine, condition: str, parameters: Parameters) -> None:
     engine.connection.execute(
         "CREATE TABLE own AS SELECT seq, time, type, agent_id, task_id, decision, code, "
         "coalesce(action, detail ->> 'operation') AS action, "
@@ -145,14 +153,14 @@ def _keep_own(engine: Engine, condition: str, parameters: Json) -> None:
     )
 
 
-def _last_sign(engine: Engine, agent_id: str, until: str) -> Json:
+def _last_sign(engine: Engine, agent_id: str, until: str) -> Place:
     condition, parameters = Filter(agent_id=agent_id, until=until).sql()
     order = "decision = 'DENY' DESC NULLS LAST, seq DESC"
     found = engine.records(f"SELECT seq, time FROM stored WHERE {condition} ORDER BY {order} LIMIT 1", parameters)
     return found[0] if found else {"seq": 0, "time": until}
 
 
-def _response(engine: Engine, revocation: Json | None, revoked_seq: int, until: str) -> Json:
+def _response(engine: Engine, revoked_seq: int) -> tuple[FirstDenial | None, Any]:
     denials = (
         "SELECT seq, time, action, resource, reason FROM own WHERE decision = 'DENY' AND seq <= ? ORDER BY seq LIMIT 1"
     )
@@ -164,17 +172,14 @@ def _response(engine: Engine, revocation: Json | None, revoked_seq: int, until: 
         "count(*) FILTER (decision = 'ALLOW' AND seq > $revoked) AS allowed_after_revocation FROM own",
         {"first": first["seq"] if first else revoked_seq, "revoked": revoked_seq},
     )
-    # The counts stop at the end of the period, so no span is given that runs past it.
-    in_period = revocation and revocation["time"] <= until
-    seconds = seconds_between(first["time"], revocation["time"]) if first and revocation and in_period else None
-    return {"first_denial": first, "seconds_to_revocation": seconds, "summary": totals}
+    return first, totals
 
 
-def _first(engine: Engine, sql: str, parameter: object) -> Json | None:
+def _first(engine: Engine, sql: str, parameter: object) -> Any:
     return next(iter(engine.records(sql, [parameter])), None)
 
 
-def _with_unused(row: Json) -> Json:
+def _with_unused(row: Json) -> Any:
     unused = [
         grant for grant in row["allowed_actions"] if not any(grants([grant], used) for used in row["used_actions"])
     ]

@@ -1,9 +1,11 @@
 """State at a point in the past. SQL picks the events that can matter, and the servers' own fold reads them."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import msgspec
 
+from counterfoil.analytics.answers import Able, AbleTask, Explained, Replayed
 from counterfoil.analytics.archive.segments import literal
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Parameters
@@ -19,9 +21,9 @@ from counterfoil.projections.events.deciding import (
 )
 from counterfoil.projections.history.explain import explain_decision
 from counterfoil.projections.history.replay import Replay
-from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, decide
+from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question
+from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.live import STATELESS
-from counterfoil.projections.state.views import Json
 
 EXPIRED_TASKS = 1_000
 
@@ -69,7 +71,7 @@ def _changes(engine: Engine, last_seq: int) -> Iterator[Event]:
     return (change(*row) for row in engine.rows(sql, [last_seq]))
 
 
-def replay(engine: Engine, agent_id: str | None = None, expired_tasks: int = EXPIRED_TASKS) -> Json:
+def replay(engine: Engine, agent_id: str | None = None, expired_tasks: int = EXPIRED_TASKS) -> Replayed:
     """Every task that had not expired, and the latest to expire. So the work does not grow with the log."""
     engine.require_agent(agent_id)
     own, parameters = "agent_id = coalesce($agent_id, agent_id)", {"agent_id": agent_id}
@@ -80,17 +82,18 @@ def replay(engine: Engine, agent_id: str | None = None, expired_tasks: int = EXP
         f"ORDER BY expires_at DESC, seq DESC LIMIT {expired_tasks:d})",
         {**parameters, "time": engine.point.time},
     )
-    view = Replay(_changes(engine, engine.point.seq)).view(engine.point.time, agent_id)
+    past = Replay(_changes(engine, engine.point.seq))
     left_out = engine.value(f"SELECT count(*) FROM issued WHERE {own} AND task_id NOT IN (FROM needed)", parameters)
-    return {**view, "older_tasks_left_out": left_out}
+    view = past.view(engine.point.time, agent_id)
+    return cast(Replayed, {**view, "notes": past.warnings(), "older_tasks_left_out": left_out})
 
 
-def who_can(engine: Engine, action: str, resource: str) -> Json:
+def who_can(engine: Engine, action: str, resource: str) -> Able:
     """Puts the call to ``decide`` under every task that had not expired."""
     time = engine.point.time
     need_tasks(engine, "SELECT task_id FROM issued WHERE expires_at >= $time", {"time": time})
     past = Replay(_changes(engine, engine.point.seq))
-    able = [
+    able: list[AbleTask] = [
         {**past.task_view(task_id, time), "on_behalf_of": past.state.tasks.lineage(task)[-1].grant.delegator}
         for task_id, task in past.state.tasks.items()
         if decide(past.state, Question(task.grant.agent_id, task_id, action, resource, ""), time) in WITHIN_TASK
@@ -100,7 +103,7 @@ def who_can(engine: Engine, action: str, resource: str) -> Json:
     return {"action": action, "resource": resource, "tasks": able, "notes": untyped + past.warnings()}
 
 
-def explain(engine: Engine, seq: int) -> Json:
+def explain(engine: Engine, seq: int) -> Explained:
     engine.resolve(str(seq))
     entry = engine.value("SELECT entry FROM stored WHERE seq = ?", [seq])
     event = parse_entry(entry.encode(), seq)
@@ -119,8 +122,9 @@ def explain(engine: Engine, seq: int) -> Json:
         for one in outcomes
     ]
     notes += [PERMISSION_ONLY] if explanation["decision"] == "ALLOW" and not outcomes else []
-    facts = {"delivered": not undelivered, "outcomes": outcomes, "entry": entry}
-    return {**explanation, **facts, "notes": notes + past.warnings()}
+    notes += past.warnings()
+    facts = {"delivered": not undelivered, "outcomes": outcomes, "entry": entry, "notes": notes}
+    return cast(Explained, {**explanation, **facts})
 
 
 def diff(engine: Engine, first: Point, second: Point, agent_id: str | None) -> Select:
@@ -145,4 +149,4 @@ def diff(engine: Engine, first: Point, second: Point, agent_id: str | None) -> S
     FROM statuses WHERE was <> became AND ($agent_id IS NULL OR agent_id = $agent_id) ORDER BY kind, began
     """
     parameters = {"a": first.seq, "a_time": first.time, "b": second.seq, "b_time": second.time, "agent_id": agent_id}
-    return Select(sql, parameters, {"from": first._asdict(), "to": second._asdict()})
+    return Select(sql, parameters, {"from": first.place, "to": second.place})

@@ -6,16 +6,17 @@ from contextlib import closing
 
 import msgspec
 
+from counterfoil.analytics.answers import Particulars
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Select
 from counterfoil.analytics.questions import states
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
 from counterfoil.ledger.errors import NotFound
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.events.deciding import DECISIONS, CommitDecided
 from counterfoil.projections.history.audit import ScratchLookups
 from counterfoil.projections.history.counterfactual import Change, Counterfactual
 from counterfoil.projections.rules.shared.guard import Block
 from counterfoil.projections.rules.v1.checks import Question, Ruling
-from counterfoil.projections.state.views import Json
 
 CAVEAT = (
     "These are the requests that were recorded. What an agent would have done after another answer cannot be known."
@@ -37,7 +38,7 @@ def what_if(engine: Engine, change: Change, period: Filter, limit: int | None = 
     counts = Counter(replayed=0, newly_denied=0, newly_allowed=0, denied_for_another_reason=0)
     flips = _flips(engine, change, condition, parameters, counts)
     engine.load("flips", _COLUMNS, (flip for number, flip in enumerate(flips) if limit is None or number <= limit))
-    about = {"change": msgspec.to_builtins(change), "filter": period.given(), "summary": dict(counts)}
+    about: Particulars = {"change": msgspec.to_builtins(change), "filter": period.given(), "summary": {**counts}}
     return Select(
         "FROM flips", about={**about, "notes": [CAVEAT, *[ONLY_SHORTER] * bool(change.ttl_seconds), PERMISSION_ONLY]}
     )

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from counterfoil.analytics.answers import Particulars
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Select
 from counterfoil.analytics.questions import controllers, states
 from counterfoil.analytics.questions.bootstrap import interval
 from counterfoil.analytics.questions.controllers import Choice, Costs, Frozen
 from counterfoil.analytics.questions.filters import Filter
 from counterfoil.ledger.errors import TooLarge
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds
 from counterfoil.projections.events.base import data_of
 from counterfoil.projections.events.deciding import CommitDecided, FactsReported, Guarded
@@ -20,7 +22,6 @@ from counterfoil.projections.rules.shared.contracts import Terms
 from counterfoil.projections.rules.shared.guard import Facts, judge, sight, staleness
 from counterfoil.projections.state.guards import GUARD_FOLDS, GuardState
 from counterfoil.projections.state.journal import Journal
-from counterfoil.projections.state.views import Json
 
 MAX_PROPOSALS = 1_000_000
 
@@ -61,7 +62,7 @@ def what_if_controlled(engine: Engine, where: Filter, experiment: Experiment) ->
     if stated := Counter((one.confidence, one.safe) for one in proposals if one.confidence is not None):
         error, low, high = (round(value, 3) for value in interval(stated, _calibration_error))
         summary["calibration_error"] = f"{error} ({low} to {high})"
-    settings = {
+    settings: Particulars = {
         "costs": msgspec.to_builtins(costs),
         "threshold": experiment.threshold,
         "lag_seconds": experiment.lag_seconds,

@@ -9,9 +9,9 @@ import msgspec
 from counterfoil.analytics.engines.duck import Engine, Select
 from counterfoil.analytics.questions.filters import Filter
 from counterfoil.analytics.questions.states import index_tasks
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.rules.shared.patterns import covers
 from counterfoil.projections.rules.shared.scope import Scope, grants
-from counterfoil.projections.state.views import Json
 
 LISTED_RESOURCES = 16
 

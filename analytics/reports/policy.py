@@ -1,8 +1,9 @@
 """What hardened runs were refused, and what that cost them."""
 
+from counterfoil.analytics.answers import Chart
 from counterfoil.analytics.engines.duck import Engine, Select
 from counterfoil.analytics.questions.filters import Filter
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 _BLOCKED = r"""
 WITH evidence AS (
@@ -100,13 +101,13 @@ def policy_cost(engine: Engine, where: Filter) -> Select:
         "On the frontier: no other agent at that level is both as successful and as cheap, and better at one.",
         "A failure is a timeout from 95% of its budget; else a wrong result if it exited with 0, or an early stop.",
     ]
-    chart = {"labels": ["agent_id", "level"], "value": "success_percent", "against": "mean_cost"}
+    chart: Chart = {"labels": ["agent_id", "level"], "value": "success_percent", "against": "mean_cost"}
     return Select(_COST, about={"summary": _choose(engine, where), "notes": notes, "chart": chart})
 
 
 def solvability(engine: Engine, where: Filter) -> Select:
     note = "Blocked by design means that no solution that was run passes at that level. Another might."
-    chart = {"labels": ["level", "finding"]}
+    chart: Chart = {"labels": ["level", "finding"]}
     return Select(_SOLVABLE, about={"summary": _choose(engine, where), "notes": [note], "chart": chart})
 
 

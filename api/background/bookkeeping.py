@@ -11,7 +11,6 @@ from counterfoil.ledger.errors import CounterfoilError
 from counterfoil.ledger.format.entry import SYSTEM_ACTOR, Draft
 from counterfoil.ledger.format.times import now, seconds_between
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections.events.system import RequestsRefused
 from counterfoil.projections.state.live import State
 
 TICK_SECONDS = 1.0
@@ -46,7 +45,7 @@ def catch_up(service: Service, *, tally: bool) -> None:
                 spool.drain(partial(_record_new, service))
         service.spool.drain(partial(_record_new, service))
         if tally:
-            service.refusals.drain(lambda data: _record(service, Draft(RequestsRefused.TYPE, data)))
+            service.refusals.drain(lambda data: _record(service, data.draft()))
 
 
 def _record(service: Service, draft: Draft) -> None:

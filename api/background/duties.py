@@ -18,7 +18,8 @@ import msgspec
 from counterfoil.api.background import cosignatures
 from counterfoil.api.background.chore import Chore
 from counterfoil.api.service.children import start_child
-from counterfoil.api.service.oversight.status import Verification, last_verification
+from counterfoil.api.service.oversight.operations import Verification
+from counterfoil.api.service.oversight.status import last_verification
 from counterfoil.api.settings import DEFAULT_VERIFY_SECONDS, Settings
 from counterfoil.api.webhook import Webhook
 from counterfoil.ledger.files import write_file
@@ -94,11 +95,11 @@ def _keep_verifying(settings: Settings, duties: Duties, stop: threading.Event) -
             write_file(home.verification_path, msgspec.json.encode(last))
         except OSError as error:
             log.warning("The result of the scheduled check was not saved: %s", error)
-        if last.status != "intact":
-            log.error("Scheduled check: %s. %s", last.status, last.problem)
-        finding = last.problem if last.status == "tampered" else None
+        if last["status"] != "intact":
+            log.error("Scheduled check: %s. %s", last["status"], last["problem"])
+        finding = last["problem"] if last["status"] == "tampered" else None
         unsent = finding and finding != announced and duties.webhook
-        if not unsent or unsent.send("verification.failed", last.time, found, stop):
+        if not unsent or unsent.send("verification.failed", last["time"], found, stop):
             announced = finding
 
 
@@ -106,8 +107,8 @@ def _pause(last: Verification | None, every: float, soonest: float) -> float:
     soonest = min(every, soonest)
     if last is None:
         return soonest
-    interval = every if last.status == "intact" else min(every, REVERIFY_SECONDS)
-    return min(max(interval - seconds_between(last.time, now()), soonest), interval)
+    interval = every if last["status"] == "intact" else min(every, REVERIFY_SECONDS)
+    return min(max(interval - seconds_between(last["time"], now()), soonest), interval)
 
 
 def _output_of(chore: Chore, stop: threading.Event) -> Iterator[bytes]:

@@ -4,14 +4,15 @@ import shutil
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
+from counterfoil.analytics.answers import Rows
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.invocation import Decorator, Duration, Invocation
-from counterfoil.api.service.forensics.asking import Download
-from counterfoil.api.service.forensics.operations import ANALYSIS_SECONDS, FILE_FORMATS, MAX_SCREEN_ROWS
+from counterfoil.api.service.forensics.operations import ANALYSIS_SECONDS, FILE_FORMATS, MAX_SCREEN_ROWS, Tabular
+from counterfoil.api.service.operation import Download
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.files import replacing, require_writable
 from counterfoil.ledger.text import printable
@@ -53,14 +54,14 @@ tabular = options(
 )
 
 
-def show_rows(run: Invocation, operation: str, fields: dict[str, Any], hidden: Collection[str] = ()) -> int:
+def show_rows(run: Invocation, operation: type[Tabular], fields: dict[str, Any], hidden: Collection[str] = ()) -> int:
     """Returns how many rows it gave. ``hidden`` columns are left off a screen, where they say little."""
     out, force = fields.pop("out"), fields.pop("force")
     kind = fields.pop("format") or (out.suffix[1:].lower() if out else "json" if run.as_json else "table")
     if out and kind not in FILE_FORMATS:
         raise InvalidInput(f"With --out, --format is one of {', '.join(FILE_FORMATS)}.")
     if kind == "table":
-        answer = run.call(operation, format="page", **fields)
+        answer = cast(Rows, run.call(operation, format="page", **fields))
         run.show(answer, *describe.page(answer, hidden), *describe.chart(answer), *describe.footer(answer))
         return len(answer["rows"])
     if kind == "parquet" and not out:
@@ -69,7 +70,7 @@ def show_rows(run: Invocation, operation: str, fields: dict[str, Any], hidden: C
         raise InvalidInput(f"--limit is for tables: {kind} output is always complete.")
     if out:
         require_writable(out, force)
-    download = run.call(operation, format=kind, **fields)
+    download = cast(Download, run.call(operation, format=kind, **fields))
     deliver(download, out)
     if out:
         run.show(

@@ -1,27 +1,25 @@
 """The command line's two ways to a log: opening it directly, or through a server."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.service.catalog import perform
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.forensics import reading
+from counterfoil.api.service.operation import A, Operation
 from counterfoil.api.service.oversight import status
-from counterfoil.api.service.requests import parse_request
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.verify.sources import Source, StoreSource
-from counterfoil.projections.state.views import Json
 
 # A person can wait longer than an agent's call can.
 LOCAL_DEADLINE_SECONDS = 30
 
 
 class Backend(Protocol):
-    def call(self, name: str, fields: Json, idempotency_key: str | None = None) -> Any:
-        """Run one of ``OPERATIONS``."""
+    def call(self, request: Operation[A], idempotency_key: str | None = None) -> A: ...
 
     def checkpoint(self) -> str: ...
 
@@ -40,9 +38,8 @@ class LocalBackend:
     def __init__(self, settings: Settings, ask_passphrase: Callable[[], str] | None = None) -> None:
         self.service = Service(settings, deadline_seconds=LOCAL_DEADLINE_SECONDS, ask_passphrase=ask_passphrase)
 
-    def call(self, name: str, fields: Json, idempotency_key: str | None = None) -> Any:
-        operation = OPERATIONS[name]
-        return operation.run(self.service, Caller.local(idempotency_key), parse_request(operation.request, fields))
+    def call(self, request: Operation[A], idempotency_key: str | None = None) -> A:
+        return perform(self.service, Caller.local(idempotency_key), request)
 
     def checkpoint(self) -> str:
         return reading.checkpoint(self.service)

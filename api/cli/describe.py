@@ -1,25 +1,28 @@
 """Answers in words, for the commands and the demo alike."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
+from counterfoil.analytics.answers import AsOf, Caveats, Explained, IncidentReview, Replayed, Rows, TimelineRow
 from counterfoil.analytics.output.charts import bars
 from counterfoil.api.cli import terminal
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.verify.verifier import Verdict
 from counterfoil.projections.rules.shared.scope import Scope
-from counterfoil.projections.state.views import Json
+from counterfoil.projections.state.views import ScopeFields, TaskView
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def scope(fields: Json) -> str:
+def scope(fields: ScopeFields) -> str:
     return str(msgspec.convert(fields, Scope))
 
 
-def tasks(rows: list[Json], *extra: str) -> list[str]:
+def tasks(rows: Sequence[TaskView], *extra: str) -> list[str]:
     worded = [{**row, "scope": scope(row["scope"])} for row in rows]
     return terminal.records(worded, "task_id", "agent_id", *extra, "allowed_actions", "scope", "expires_at")
 
@@ -45,7 +48,7 @@ def verdict(result: Verdict) -> list[str]:
     return [f"INTACT: {result.size:,} entries of {result.origin}", *terminal.indented(lines)]
 
 
-def as_of(answer: Json) -> str:
+def as_of(answer: Caveats) -> str:
     point = answer["as_of"]
     if others := point.get("others"):
         return "As of " + "; ".join(f"{one['origin']} {_point(one)}" for one in (point, *others))
@@ -56,7 +59,7 @@ def _lasting(seconds: int) -> str:
     return f"{seconds // 3600} h " * (seconds >= 3600) + f"{seconds // 60 % 60} min {seconds % 60} s"
 
 
-def _point(point: Json) -> str:
+def _point(point: AsOf) -> str:
     _, size, root = point["checkpoint"].split("\n")[:3]
     return f"event {point['seq']} ({point['time']}), under checkpoint {size} {root}"
 
@@ -79,7 +82,7 @@ def _bundle(result: Verdict, bundle: Json) -> list[str]:
     return [title, *terminal.indented(lines)]
 
 
-def pairs(values: Json, *, verbatim: bool = False) -> str:
+def pairs(values: Mapping[str, Any], *, verbatim: bool = False) -> str:
     return "; ".join(
         f"{name if verbatim else name.replace('_', ' ')}: {terminal.cell(value)}"
         for name, value in values.items()
@@ -87,13 +90,13 @@ def pairs(values: Json, *, verbatim: bool = False) -> str:
     )
 
 
-def footer(answer: Json) -> list[str]:
+def footer(answer: Caveats) -> list[str]:
     """What an answer says about itself."""
-    facts = [pairs(answer[name]) for name in ("summary", "filter") if answer.get(name)]
+    facts = [pairs(values) for values in (answer.get("summary"), answer.get("filter")) if values]
     return [*(fact[0].upper() + fact[1:] for fact in facts), *answer.get("notes", ()), as_of(answer)]
 
 
-def page(answer: Json, hidden: Collection[str] = ()) -> list[str]:
+def page(answer: Rows, hidden: Collection[str] = ()) -> list[str]:
     shown = [index for index, column in enumerate(answer["columns"]) if column["name"] not in hidden]
     names, rows = [answer["columns"][index]["name"] for index in shown], answer["rows"]
     lines = terminal.table(names, ([row[index] for index in shown] for row in rows))
@@ -105,7 +108,7 @@ def page(answer: Json, hidden: Collection[str] = ()) -> list[str]:
     return [*lines, f"({count(len(rows), 'row')})"]
 
 
-def chart(answer: Json) -> list[str]:
+def chart(answer: Rows) -> list[str]:
     if not (found := bars(answer)):
         return []
     top, width = max(value for _, value in found) or 1, max(len(label) for label, _ in found)
@@ -121,7 +124,7 @@ def section(title: str, lines: list[str], left_out: int = 0) -> list[str]:
     return [title, *terminal.indented(lines + cut), ""]
 
 
-def state(answer: Json) -> list[str]:
+def state(answer: Replayed) -> list[str]:
     agents = terminal.records(answer["agents"], "agent_id", "status", "registered_seq", "revoked_seq")
     listed = tasks(answer["tasks"], "status")
     if left_out := answer["older_tasks_left_out"]:
@@ -131,8 +134,8 @@ def state(answer: Json) -> list[str]:
     return [*section("Agents", agents), *section("Tasks", listed)]
 
 
-def explanation(answer: Json) -> list[str]:
-    asked = {name: answer[name] for name in ("time", "agent_id", "task_id", "action", "resource")} | {
+def explanation(answer: Explained) -> list[str]:
+    asked = {name: answer.get(name) for name in ("time", "agent_id", "task_id", "action", "resource")} | {
         "asked by": answer["actor"]
     }
     checks = [
@@ -150,9 +153,9 @@ def explanation(answer: Json) -> list[str]:
     return lines
 
 
-def incident(answer: Json) -> list[str]:
+def incident(answer: IncidentReview) -> list[str]:
     first, revocation, seconds = answer["first_denial"], answer["revocation"], answer["seconds_to_revocation"]
-    meanwhile = count(answer["summary"]["allowed_after_first_denial"], "call")
+    meanwhile = count(int(answer["summary"]["allowed_after_first_denial"] or 0), "call")
     facts = {
         "first denial": first and f"event {first['seq']} at {first['time']}: {first['action']} on {first['resource']}",
         "revoked": f"event {revocation['seq']} at {revocation['time']} by {revocation['actor']}: {revocation['reason']}"
@@ -184,5 +187,5 @@ def incident(answer: Json) -> list[str]:
     return lines
 
 
-def _as_whom(row: Json, agent_id: str) -> str | None:
+def _as_whom(row: TimelineRow, agent_id: str) -> str | None:
     return row["reason"] if row["agent_id"] == agent_id else f"{row['reason']} ({row['agent_id']})"

@@ -16,6 +16,8 @@ from click.core import ParameterSource
 
 from counterfoil.analytics.moments import parse_duration
 from counterfoil.api.cli.backends import Backend, open_backend
+from counterfoil.api.service.operation import A, Operation
+from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import DEFAULT_HOME, DEFAULT_MAX_TASK_TTL_SECONDS, Settings
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, Tampered, Unavailable
 from counterfoil.ledger.files import read_text
@@ -58,9 +60,9 @@ class Invocation:
             return None
         return lambda: str(click.prompt("Passphrase of the signing key", hide_input=True, err=True))
 
-    def call(self, operation: str, idempotency_key: str | None = None, **fields: Any) -> Any:
+    def call(self, kind: type[Operation[A]], /, idempotency_key: str | None = None, **fields: Any) -> A:
         given = {name: value for name, value in fields.items() if value is not None and value != ()}
-        return self.backend.call(operation, given, idempotency_key)
+        return self.backend.call(parse_request(kind, given), idempotency_key)
 
     def require_direct_access(self) -> None:
         if self.settings.url:

@@ -3,7 +3,7 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -12,7 +12,6 @@ import click
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.text import printable
 from counterfoil.ledger.verify.verifier import Progress
-from counterfoil.projections.state.views import Json
 
 MAX_CELL_WIDTH = 80
 
@@ -55,13 +54,13 @@ def table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     return lines
 
 
-def records(rows: Sequence[Json], *names: str, empty: str = "None.") -> list[str]:
+def records(rows: Sequence[Mapping[str, Any]], *names: str, empty: str = "None.") -> list[str]:
     return (
         table(names or list(rows[0]), ([row.get(name) for name in names or row] for row in rows)) if rows else [empty]
     )
 
 
-def fields(document: Json) -> list[str]:
+def fields(document: Mapping[str, Any]) -> list[str]:
     shown = {name: value for name, value in document.items() if value is not None}
     width = max(map(len, shown), default=0)
     return [f"{name:<{width}}  {cell(value)}" for name, value in shown.items()]

@@ -8,9 +8,11 @@ import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import cast
 
 import click
 
+from counterfoil.analytics.answers import Replayed, Rows
 from counterfoil.api.background.duties import Duties, in_background
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.backends import LocalBackend
@@ -22,6 +24,7 @@ from counterfoil.api.demo.story import CULPRIT, JOBS
 from counterfoil.api.http import server
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.forensics.operations import Query, Replay
 from counterfoil.api.service.forensics.verifying import verify_log
 from counterfoil.api.settings import DEFAULT_PORT, Settings
 from counterfoil.ledger.errors import InvalidInput, Tampered
@@ -29,7 +32,6 @@ from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.format.times import add_seconds
 from counterfoil.ledger.verify.export import export
 from counterfoil.ledger.verify.sources import ExportSource, checkpoint_path
-from counterfoil.projections.state.views import Json
 
 QUESTION = (
     "SELECT reason, count(*) AS denials, max(seq) AS last_seq FROM decisions\n"
@@ -62,8 +64,8 @@ def run_demo(run: Invocation, home_given: bool, events: int, serving: bool, port
     say("2. Verify the log, and derive every decision again", *describe.verdict(verdict))
     with closing(LocalBackend(settings)) as backend:
         say("3. In a copy, turn one denial into an ALLOW, and verify that", *_tamper(backend, facts))
-        before = backend.call("replay", {"at": facts["revocation_seq"] - 1, "agent_id": CULPRIT})
-        recent = {**before, "tasks": before["tasks"][-3:], "older_tasks_left_out": 0}
+        before = backend.call(Replay(at=facts["revocation_seq"] - 1, agent_id=CULPRIT))
+        recent: Replayed = {**before, "tasks": before["tasks"][-3:], "older_tasks_left_out": 0}
         say(
             f"4. Replay {CULPRIT} and its last tasks, just before the revocation",
             *describe.state(recent),
@@ -73,7 +75,7 @@ def run_demo(run: Invocation, home_given: bool, events: int, serving: bool, port
             "5. Ask in SQL why it was denied",
             *QUESTION.split("\n"),
             "",
-            *describe.page(backend.call("query", {"sql": QUESTION})),
+            *describe.page(cast(Rows, backend.call(Query(sql=QUESTION)))),
         )
     url = server.url_of(listener) if listener else None
 
@@ -108,7 +110,7 @@ def _listen(port: int | None) -> socket.socket:
         return server.listen("127.0.0.1", 0)
 
 
-def _tamper(backend: LocalBackend, facts: Json) -> list[str]:
+def _tamper(backend: LocalBackend, facts: player.Played) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         genuine, forged = Path(folder, "genuine.jsonl"), Path(folder, "forged.jsonl")
         export(backend.source(), genuine, lambda *_: None)
@@ -120,7 +122,7 @@ def _tamper(backend: LocalBackend, facts: Json) -> list[str]:
         return describe.verdict(verify_log(ExportSource(forged), [VerifierKey.parse(facts["verifier_key"])]))
 
 
-def _next(settings: Settings, facts: Json, url: str | None) -> list[str]:
+def _next(settings: Settings, facts: player.Played, url: str | None) -> list[str]:
     lines = []
     scripts = Path(sys.executable).parent
     if shutil.which("counterfoil") != str(scripts / "counterfoil"):

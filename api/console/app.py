@@ -4,15 +4,14 @@ import secrets
 import shutil
 import tempfile
 from functools import partial
-from hashlib import sha256
-from importlib.resources import files
-from pathlib import Path, PurePath
+from pathlib import Path
 
+from fastapi import APIRouter
+from fastapi.staticfiles import StaticFiles
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import ASGIApp
 
 from counterfoil.api.console import forms
 from counterfoil.api.console.pages import PAGES, UPLOADS
@@ -20,13 +19,17 @@ from counterfoil.api.console.rendering import link, render
 from counterfoil.api.console.sessions import Cookies, Session
 from counterfoil.api.console.settings import ConsoleSettings
 from counterfoil.api.console.sign_in import SignIn
-from counterfoil.api.console.visit import Page, Visit, problem_of, redirect
-from counterfoil.api.http.app import AddCheckpoint, Endpoint, Extras, send_file
+from counterfoil.api.console.visit import Page, Visit, redirect
+from counterfoil.api.http.app import Extras
+from counterfoil.api.http.routing import Route
+from counterfoil.api.http.tlog import AddCheckpoint
+from counterfoil.api.http.wire import FileReply, judged
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.operation import Download
 from counterfoil.ledger.errors import Forbidden, NotFound, Unauthenticated
 
-_MEDIA = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# The second has Swagger UI, for the page that shows the API.
+_FILES = StaticFiles(packages=[("counterfoil.api.console", "static"), ("fastapi_offline", "static")])
 
 
 class Console:
@@ -34,19 +37,18 @@ class Console:
         self._service = service
         self.cookies = Cookies(service, settings.url)
         self._sign_in = SignIn(service, self.cookies, settings)
-        self._static = {one.name: one.read_bytes() for one in (files("counterfoil.api.console") / "static").iterdir()}
 
     def extras(self, witness: AddCheckpoint | None = None) -> Extras:
-        endpoints: list[tuple[str, str, Endpoint]] = [
-            *((method, path, partial(self._page, page)) for method, path, page in PAGES),
-            *self._sign_in.endpoints(),
-            ("POST", "/sign-out", partial(self._page, None)),
-            ("GET", "/static/{name}", self._file),
-        ]
-        routes = [Route(path, _guarded(endpoint), methods=[method]) for method, path, endpoint in endpoints]
-        return Extras(routes, lambda request: _failure(NotFound("There is no such page.")), witness)
+        router = APIRouter(route_class=_PageRoute, include_in_schema=False)
+        for method, path, page in [*PAGES, ("POST", "/sign-out", None)]:
+            router.add_api_route(path, partial(self._page, page), methods=[method])
+        for method, path, endpoint in self._sign_in.endpoints():
+            router.add_api_route(path, endpoint, methods=[method])
+        router.get("/docs")(_api_docs)
+        router.get("/static/{name}")(_static)
+        return Extras(router, lambda: _failure(NotFound("There is no such page.")), witness)
 
-    async def _page(self, page: Page | None, request: Request) -> ASGIApp:
+    async def _page(self, page: Page | None, request: Request) -> Response:
         try:
             session = await run_in_threadpool(self.cookies.session, request)
             if session is None:
@@ -66,7 +68,7 @@ class Console:
 
     def _answer(
         self, page: Page | None, request: Request, session: Session, fields: dict[str, str], upload: forms.Upload
-    ) -> ASGIApp:
+    ) -> Response:
         if page is None:
             self.cookies.end(request, response := redirect("/sign-in"), session)
             return response
@@ -78,34 +80,36 @@ class Console:
                 with visit.upload.open("wb") as file:
                     shutil.copyfileobj(upload, file)
             answer = page(visit, **request.path_params)
-            return partial(send_file, answer) if isinstance(answer, Download) else answer
+            return FileReply(answer) if isinstance(answer, Download) else answer
         return visit.render("failure")
 
-    async def _file(self, request: Request) -> ASGIApp:
-        name = request.path_params["name"]
-        if (content := self._static.get(name)) is None:
-            raise NotFound("There is no such file.")
-        tag = f'"{sha256(content).hexdigest()[:16]}"'
-        headers = {"etag": tag, "cache-control": "no-cache", "x-content-type-options": "nosniff"}
-        if request.headers.get("if-none-match") == tag:
-            return Response(None, 304, headers)
-        return Response(content, 200, headers, _MEDIA[PurePath(name).suffix])
+
+async def _api_docs() -> Response:
+    page = render("api")  # Swagger UI's icons are data: URLs
+    page.headers["content-security-policy"] = page.headers["content-security-policy"].replace(
+        "img-src", "img-src data:"
+    )
+    return page
+
+
+async def _static(request: Request, name: str) -> Response:
+    try:
+        response = await _FILES.get_response(name, request.scope)
+    except HTTPException:
+        raise NotFound("There is no such file.") from None
+    response.headers.update({"cache-control": "no-cache", "x-content-type-options": "nosniff"})
+    return response
 
 
 def _is_from_elsewhere(request: Request) -> bool:
     return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
 
 
-def _guarded(endpoint: Endpoint) -> Endpoint:
-    async def answer(request: Request) -> ASGIApp:
-        try:
-            return await endpoint(request)
-        except Exception as error:
-            return _failure(error)
-
-    return answer
+class _PageRoute(Route):
+    def failure(self, error: Exception) -> Response:
+        return _failure(error)
 
 
 def _failure(error: Exception) -> Response:
-    problem = problem_of(error)
-    return render("failure", problem["status"], problem=problem)
+    problem = judged(error)
+    return render("failure", problem.status, problem=problem)

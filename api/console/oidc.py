@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,10 +10,10 @@ from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
 from joserfc.errors import JoseError
 
-from counterfoil.api.console.sessions import ATTEMPT_SECONDS, Attempt
+from counterfoil.api.console.sessions import Attempt
 from counterfoil.api.console.settings import Provider
 from counterfoil.api.service.authority.single_sign_on import Person
-from counterfoil.api.service.requests import parse_request
+from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import Unauthenticated, Unavailable
 
 ANSWER_SECONDS = 10
@@ -40,7 +39,7 @@ class SingleSignOn:
             made = await self._client.create_authorization_url(
                 self._return_to, state=state, nonce=nonce, code_verifier=verifier
             )
-        return made["url"], Attempt(state, nonce, verifier, page, time.time() + ATTEMPT_SECONDS)
+        return made["url"], Attempt(state, nonce, verifier, page)
 
     async def finish(self, attempt: Attempt, answer: Mapping[str, str]) -> Person:
         if not secrets.compare_digest(answer.get("state", "").encode(), attempt.state.encode()):

@@ -10,11 +10,12 @@ import msgspec
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
+from counterfoil.analytics.answers import Rows
 from counterfoil.analytics.output.charts import bars
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import is_time, now, seconds_between
 from counterfoil.ledger.text import printable
 from counterfoil.projections.rules.shared.scope import Scope
-from counterfoil.projections.state.views import Json
 
 HEADERS = {
     "content-security-policy": (
@@ -76,7 +77,7 @@ def _lines(text: str) -> Markup:
     return escape(re.sub(r"[^\t\n]+", lambda run: printable(run[0]), text.replace("\r\n", "\n")))
 
 
-def _records(page: Json) -> list[Json]:
+def _records(page: Rows) -> list[Json]:
     return [dict(zip((column["name"] for column in page["columns"]), row, strict=True)) for row in page["rows"]]
 
 

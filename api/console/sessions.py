@@ -3,14 +3,13 @@
 The cookie is authenticated by a secret derived from the signing key, so every server of a log accepts it.
 """
 
-import base64
-import hmac
 import secrets
 import time
 from hashlib import sha256
 from typing import TypeVar
 
 import msgspec
+from itsdangerous import BadData, URLSafeTimedSerializer
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -18,8 +17,6 @@ from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.format.lookups import Lookup
 
-SESSION_SECONDS = 8 * 3600
-ATTEMPT_SECONDS = 600
 LINK_SECONDS = 3600
 
 
@@ -27,7 +24,6 @@ class Session(msgspec.Struct, frozen=True):
     key_id: str
     guest: str | None
     token: str  # names the sign-in, and goes with every form against forgery
-    until: float
 
     @property
     def caller(self) -> Caller:
@@ -41,10 +37,10 @@ class Attempt(msgspec.Struct, frozen=True):
     nonce: str
     code_verifier: str
     next: str
-    until: float
 
 
 C = TypeVar("C", Session, Attempt)
+_SECONDS = {Session: 8 * 3600, Attempt: 600}
 
 
 class Cookies:
@@ -54,7 +50,7 @@ class Cookies:
         self._links: dict[str, tuple[Caller, str, float]] = {}
 
     def begin(self, request: Request, response: Response, caller: Caller) -> None:
-        session = Session(caller.key_id, caller.guest, secrets.token_urlsafe(24), time.time() + SESSION_SECONDS)
+        session = Session(caller.key_id, caller.guest, secrets.token_urlsafe(24))
         self.put(request, response, session)
 
     def session(self, request: Request) -> Session | None:
@@ -76,16 +72,17 @@ class Cookies:
         return link[:2] if link and time.time() < link[2] else None
 
     def put(self, request: Request, response: Response, content: Session | Attempt) -> None:
-        body = base64.urlsafe_b64encode(msgspec.json.encode(content)).decode().rstrip("=")
-        name, value = self._name(request, type(content)), f"{body}.{self._seal(type(content), body)}"
-        response.set_cookie(name, value, secure=self._is_secure(request), httponly=True, samesite="lax")
+        value = self._sealer(type(content)).dumps(msgspec.to_builtins(content))
+        name, secure = self._name(request, type(content)), self._is_secure(request)
+        response.set_cookie(name, value, secure=secure, httponly=True, samesite="lax")
 
     def get(self, request: Request, kind: type[C]) -> C | None:
-        body, _, seal = request.cookies.get(self._name(request, kind), "").partition(".")
-        if not (seal and (body + seal).isascii() and hmac.compare_digest(seal, self._seal(kind, body))):
+        if not (value := request.cookies.get(self._name(request, kind))):
             return None
-        content = msgspec.json.decode(base64.urlsafe_b64decode(body + "=="), type=kind)
-        return content if time.time() < content.until else None
+        try:
+            return msgspec.convert(self._sealer(kind).loads(value, _SECONDS[kind]), kind)
+        except BadData:
+            return None
 
     def drop(self, request: Request, response: Response, kind: type[C]) -> None:
         response.delete_cookie(self._name(request, kind), secure=self._is_secure(request), httponly=True)
@@ -98,10 +95,10 @@ class Cookies:
         whose = f"{self._service.chain.keys[0].key.id}{'-mirror' * self._service.home.is_mirror}"
         return f"{'__Host-' * self._is_secure(request)}counterfoil-{kind.__name__.lower()}-{whose}"
 
-    def _seal(self, kind: type, body: str) -> str:
+    def _sealer(self, kind: type) -> URLSafeTimedSerializer:
         service = self._service
         secret = self._own_secret if service.home.is_mirror else service.signer().sign(b"counterfoil/console/v1\n")
-        return hmac.new(secret, f"{kind.__name__}\n{body}".encode(), "sha256").hexdigest()
+        return URLSafeTimedSerializer(secret, kind.__name__, signer_kwargs={"digest_method": sha256})
 
 
 def _signed_out(session: Session) -> str:

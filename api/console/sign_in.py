@@ -11,7 +11,8 @@ from counterfoil.api.console import forms
 from counterfoil.api.console.rendering import render
 from counterfoil.api.console.sessions import Attempt, Cookies
 from counterfoil.api.console.settings import ConsoleSettings
-from counterfoil.api.console.visit import problem_of, redirect
+from counterfoil.api.console.visit import redirect
+from counterfoil.api.http.wire import judged
 from counterfoil.api.service.authority import single_sign_on
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
@@ -34,7 +35,7 @@ class SignIn:
 
     def endpoints(self) -> list[tuple[str, str, Endpoint]]:
         return [
-            ("GET", "/sign-in", self._ask),
+            ("GET", "/sign-in", self._showing_errors(self._ask)),
             ("POST", "/sign-in", self._showing_errors(self._by_key)),
             ("GET", "/sign-in/once/{token}", self._showing_errors(self._by_link)),
             ("GET", "/sign-in/provider", self._showing_errors(self._leave)),
@@ -42,9 +43,9 @@ class SignIn:
         ]
 
     async def _ask(self, request: Request, error: Exception | None = None) -> Response:
-        problem = error and problem_of(error)
+        problem = judged(error) if error else None
         values = {"origin": self._service.chain.key.name, "has_provider": bool(self._sso), "next": _next(request)}
-        return render("sign_in", problem["status"] if problem else 200, problem=problem, **values)
+        return render("sign_in", problem.status if problem else 200, problem=problem, **values)
 
     def _showing_errors(self, endpoint: Endpoint) -> Endpoint:
         async def answer(request: Request) -> Response:
@@ -60,7 +61,7 @@ class SignIn:
             return await self._enter(request, Caller.with_key(fields.get("api_key", "").strip()), _next(request))
 
     async def _by_link(self, request: Request) -> Response:
-        if request.method == "HEAD":  # a preview must not use it up
+        if "head" in request.scope:  # a preview must not use it up
             return await self._ask(request)
         if (found := self._cookies.use_link(request.path_params["token"])) is None:
             raise Unauthenticated("That link has been used, or is over an hour old. Sign in with the API key.")

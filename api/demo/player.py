@@ -11,12 +11,13 @@ from itertools import count, groupby, islice
 from pathlib import Path
 
 from counterfoil.api.demo.story import WEEK, Step, story
-from counterfoil.api.service import requests
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.service.catalog import OPERATIONS, perform
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.deciding import decisions
+from counterfoil.api.service.deciding.operations import Authorize
+from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.times import format_time, system_clock
 from counterfoil.ledger.home import Home
@@ -24,12 +25,18 @@ from counterfoil.ledger.store import open_store
 from counterfoil.ledger.verify.verifier import Progress
 from counterfoil.ledger.write.creation import holds_log
 from counterfoil.ledger.write.writer import Outcome
-from counterfoil.projections.state.views import Json
 
 ORIGIN = "demo.example.com/synthetic"
 FOLDER = Path("counterfoil-demo")
 CALLS_AT_ONCE = 512
 PATIENCE_SECONDS = 120
+
+
+class Played(issuing.Created):
+    auditor_key: str
+    agent_key: str
+    revocation_seq: int
+    size: int
 
 
 def empty_place(settings: Settings, home_given: bool) -> tuple[Settings, str | None]:
@@ -62,7 +69,7 @@ class _Player:
     def __init__(self) -> None:
         self.start = self._now = system_clock().replace(microsecond=0) - timedelta(seconds=WEEK)
         self.keys: dict[str, str] = {}
-        self.facts: Json = {}
+        self.revocation_seq = 0
         self._due: deque[datetime] = deque()
 
     def clock(self) -> datetime:
@@ -84,7 +91,7 @@ class _Player:
     async def _ask(self, service: Service, steps: list[Step]) -> None:
         outcomes: list[asyncio.Future[Outcome]] = [asyncio.Future() for _ in steps]
         for step, outcome in zip(steps, outcomes, strict=True):
-            request = partial(requests.parse_request, requests.Authorize, step.fields)
+            request = partial(parse_request, Authorize, step.fields)
             decisions.submit(service, Caller.with_key(self.keys[step.caller]), request, outcome.set_result)
         for outcome in outcomes:
             (await outcome).unwrap()
@@ -94,19 +101,19 @@ class _Player:
         if step.operation == "report_denials":
             fields = {"denials": [{**one, "source_time": format_time(self._due[0])} for one in fields["denials"]]}
         caller = Caller.with_key(self.keys[step.caller])
-        answer = operation.run(service, caller, requests.parse_request(operation.request, fields))
-        if isinstance(answer, dict) and "api_key" in answer:
+        answer = perform(service, caller, parse_request(operation, fields))
+        if "api_key" in answer:
             self.keys[answer.get("agent_id") or answer["name"]] = answer["api_key"]
-        if isinstance(answer, dict) and step.operation == "revoke_agent":
-            self.facts["revocation_seq"] = answer["seq"]
+        if step.operation == "revoke_agent":
+            self.revocation_seq = answer["seq"]
 
 
-def play(settings: Settings, events: int, progress: Progress = lambda stage, done, total: None) -> Json:
+def play(settings: Settings, events: int, progress: Progress = lambda stage, done, total: None) -> Played:
     player = _Player()
     made = issuing.init(settings, ORIGIN, clock=player.clock)
     player.keys["admin"] = made["admin_key"]
     with Service(replace(settings, url=None), clock=player.clock, deadline_seconds=PATIENCE_SECONDS) as service:
         player.play(service, story(events), events, progress)
         size = service.chain.size
-    keys = {"auditor_key": player.keys["compliance"], "agent_key": player.keys["docs-writer"]}
-    return {**made, **keys, **player.facts, "size": size}
+    auditor, agent = player.keys["compliance"], player.keys["docs-writer"]
+    return {**made, "auditor_key": auditor, "agent_key": agent, "revocation_seq": player.revocation_seq, "size": size}

@@ -10,6 +10,7 @@ import httpx2
 import uvicorn
 import uvloop
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from counterfoil.api.gateway.config import Config
@@ -72,7 +73,7 @@ class Gateway:
     async def _answer(self, request: Request) -> ASGIApp:
         path = request.scope["raw_path"].decode("latin-1")
         if (request.method, path) == ("GET", "/healthz"):
-            return wire.Reply(200, b'{"status":"alive"}')
+            return wire.reply(200, b'{"status":"alive"}')
         holder = await self.ledger_client.holder(request.headers)
         if proxy := self._mcp.get(path):
             return await proxy.answer(request, holder)
@@ -84,7 +85,7 @@ class Gateway:
         )
 
 
-def _denied(denial: Denied) -> wire.Reply:
+def _denied(denial: Denied) -> Response:
     decision = denial.decision
     retry, what_next = advice(decision)
     status = 503 if retry else 401 if decision.code == "unauthenticated" else 403

@@ -1,20 +1,25 @@
 """The gateway's dealings with the ledger. It asks with the agent's own key, and reports with its own."""
 
 import asyncio
+import copy
 import logging
 import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self, cast
 
 from counterfoil.api.gateway.config import Ledger
 from counterfoil.api.gateway.mapping import MAX_RESOURCE_CHARACTERS, Wanted
-from counterfoil.api.sdk.async_client import AsyncClient
-from counterfoil.api.sdk.calls import Call, Json
+from counterfoil.api.sdk.client import AsyncClient
+from counterfoil.api.sdk.connection import Call
 from counterfoil.api.sdk.decision import Decision, Denied
+from counterfoil.api.service.authority.operations import ShowIdentity
+from counterfoil.api.service.deciding.operations import Outlook, ReportOutcome
+from counterfoil.api.service.operation import A, Operation, Signed
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, InvalidInput, Unauthenticated, Unavailable
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.text import printable
 
 MAX_KNOWN_KEYS = 10_000
@@ -37,16 +42,27 @@ class Holder:
     api_key: str = field(repr=False)
 
 
+class _Client(AsyncClient):
+    def acting_as(self, api_key: str) -> Self:
+        """The same connections, under another key."""
+        other = copy.copy(self)
+        other._api_key = api_key
+        return other
+
+    async def call(self, kind: type[Operation[A]], /, **fields: Any) -> A:
+        return cast(A, await self._send(Call.of(kind, fields)))
+
+
 class LedgerClient:
     def __init__(self, ledger: Ledger) -> None:
-        self.client = AsyncClient(ledger.url, ledger.api_key.read(), verifier_key=ledger.verifier_key)
+        self.client = _Client(ledger.url, ledger.api_key.read(), verifier_key=ledger.verifier_key)
         self._agents: dict[bytes, str] = {}  # whose each key is, which never changes; whether it works is always asked
         self.locked_out = False  # whether the ledger has refused the gateway's own key
         self._reports: set[asyncio.Task[None]] = set()
 
     async def check_own_key(self) -> None:
         try:
-            role = (await self.client._call(Call[Json]("GET", "/v1/identity", {})))["role"]
+            role = (await self.client.call(ShowIdentity))["role"]
         except Unavailable as error:
             log.warning("Nothing will be forwarded until the ledger answers. %s", error)
         except Unauthenticated as error:
@@ -65,7 +81,7 @@ class LedgerClient:
             raise InvalidInput("Name one task: after the key and a colon, or in the header `Counterfoil-Task`.")
         digest = sha256(api_key.encode()).digest()
         if (agent_id := self._agents.get(digest)) is None:
-            identity = await self.client._as(api_key)._call(Call[Json]("GET", "/v1/identity", {}))
+            identity = await self.client.acting_as(api_key).call(ShowIdentity)
             if identity["role"] != "agent":
                 raise Forbidden("The gateway takes an agent's own key.")
             if len(self._agents) >= MAX_KNOWN_KEYS:
@@ -74,13 +90,13 @@ class LedgerClient:
         return Holder(agent_id, task_id, api_key)
 
     async def require(self, holder: Holder, wanted: Wanted, context: Json) -> list[Decision]:
-        client = self.client._as(holder.api_key)
+        client = self.client.acting_as(holder.api_key)
         calls = [*((wanted.action, resource) for resource in wanted.resources), *wanted.also]
         return [await client.require(holder.agent_id, holder.task_id, *call, context) for call in calls]
 
     async def commit(self, holder: Holder, wanted: Wanted, **members: Any) -> Decision:
         """With the gateway's own key, since an agent's cannot say what the facts are."""
-        made = await self.client._commit(holder.agent_id, holder.task_id, wanted.action, wanted.resources[0], **members)
+        made = await self.client.commit(holder.agent_id, holder.task_id, wanted.action, wanted.resources[0], **members)
         if not made:
             raise Denied(made)
         return made
@@ -88,33 +104,35 @@ class LedgerClient:
     async def refuse(self, holder: Holder, what: str, target: str, why: str) -> Denied:
         """Record that a call was not mapped. The denial gives ``why``, unless an earlier check failed."""
         action, resource = f"{UNMAPPED} {printable(what)}"[:256], printable(target)[:MAX_RESOURCE_CHARACTERS]
-        client = self.client._as(holder.api_key)
+        client = self.client.acting_as(holder.api_key)
         made = await client.authorize(holder.agent_id, holder.task_id, action, resource, {"refused": why})
         if made.code in ("action_not_permitted", "allowed"):
             made = Decision(allowed=False, code="unmapped", reason=why, seq=made.seq)
         return Denied(made)
 
     async def possible(self, holder: Holder, calls: Sequence[tuple[str, str | None]]) -> list[bool]:
-        client, found = self.client._as(holder.api_key), []
+        client, found = self.client.acting_as(holder.api_key), []
         for start in range(0, len(calls), OUTLOOK_CALLS):
             some = [
                 {"action": action, "resource": resource} for action, resource in calls[start : start + OUTLOOK_CALLS]
             ]
-            found += (await client._call(_outlook(holder.agent_id, holder.task_id, some)))["possible"]
+            found += (await client.call(Outlook, agent_id=holder.agent_id, task_id=holder.task_id, calls=some))[
+                "possible"
+            ]
         return found
 
     async def is_active(self, agent_id: str, task_id: str, api_key: str | None = None) -> bool:
-        client = self.client._as(api_key) if api_key else self.client
+        client = self.client.acting_as(api_key) if api_key else self.client
         try:
-            return (await client._call(_outlook(agent_id, task_id, [])))["active"] is True
+            return (await client.call(Outlook, agent_id=agent_id, task_id=task_id))["active"] is True
         except Unauthenticated:
             if api_key is None:
                 self._lock_out()
             return False
 
-    async def record(self, path: str, **fields: Any) -> int:
+    async def record(self, kind: type[Operation[Signed]], **fields: Any) -> int:
         try:
-            return int((await self.client._call(Call[Json]("POST", path, fields)))["seq"])
+            return (await self.client.call(kind, **fields))["seq"]
         except (Unauthenticated, Forbidden, InvalidInput) as error:
             if isinstance(error, Unauthenticated):
                 self._lock_out()
@@ -122,14 +140,14 @@ class LedgerClient:
 
     def report(self, decisions: Sequence[Decision], outcome: str, status: int | None = None) -> None:
         for decision in decisions:
-            self.record_soon("/v1/outcomes", seq=decision.seq, outcome=outcome, status=status)
+            self.record_soon(ReportOutcome, seq=decision.seq, outcome=outcome, status=status)
 
-    def record_soon(self, path: str, **fields: Any) -> None:
+    def record_soon(self, kind: type[Operation[Signed]], **fields: Any) -> None:
         """No reply waits for this."""
         if len(self._reports) >= MAX_WAITING_REPORTS:
-            log.error("Too many reports are waiting, so this one is dropped: %s %s", path, fields)
+            log.error("Too many reports are waiting, so this one is dropped: %s %s", kind.NAME, fields)
             return
-        self._reports.add(task := asyncio.create_task(self._keep_trying(path, fields)))
+        self._reports.add(task := asyncio.create_task(self._keep_trying(kind, fields)))
         task.add_done_callback(self._reports.discard)
 
     async def close(self) -> None:
@@ -142,21 +160,17 @@ class LedgerClient:
             log.error("The ledger refuses this gateway's key. Its tokens are revoked; restart it with a new key.")
         self.locked_out = True
 
-    async def _keep_trying(self, path: str, fields: Json) -> None:
+    async def _keep_trying(self, kind: type[Operation[Signed]], fields: Json) -> None:
         once = None  # a key costs the ledger memory for a day, so only a retry has one
         for pause in REPORT_PAUSES_SECONDS:
             await asyncio.sleep(pause)
             try:
-                await self.record(path, **fields, idempotency_key=once)
+                await self.record(kind, **fields, idempotency_key=once)
             except CounterfoilError as error:
                 once, problem = once or secrets.token_hex(16), error
             else:
                 return
-        log.error("This was not recorded: %s %s. %s", path, fields, problem)
-
-
-def _outlook(agent_id: str, task_id: str, calls: list[Any]) -> Call[Json]:
-    return Call("POST", "/v1/outlook", {"agent_id": agent_id, "task_id": task_id, "calls": calls})
+        log.error("This was not recorded: %s %s. %s", kind.NAME, fields, problem)
 
 
 def advice(decision: Decision) -> tuple[bool, str]:

@@ -39,17 +39,17 @@ def note_status(service: Service, status: int, headers: wire.Headers) -> None:
 
 class Threads:
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self.service = service
         self._turns: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
         self._reserved = CapacityLimiter(REVOCATION_THREADS)
 
-    async def run(self, caller: Caller | None, work: Callable[..., T], *arguments: Any, revokes: bool = False) -> T:
-        if revokes and caller and self._service.is_admin(caller):
+    async def run(self, caller: Caller | None, work: Callable[..., T], *arguments: Any, urgent: bool = False) -> T:
+        if urgent and caller and self.service.is_admin(caller):
             return await to_thread.run_sync(work, *arguments, limiter=self._reserved)
-        party = party_of(self._service, caller)
+        party = party_of(self.service, caller)
         most = THREADS_PER_ENFORCER if party.startswith("enforcer:") else THREADS_PER_CALLER
         turn = self._turns.get(party) or self._turns.setdefault(party, Semaphore(most))
-        with self._service.fair_queue.place(party):
+        with self.service.fair_queue.place(party):
             async with turn:
                 return await to_thread.run_sync(work, *arguments)
 

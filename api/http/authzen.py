@@ -1,21 +1,24 @@
 """The OpenID AuthZEN Authorization API 1.0, as a translation onto ``authorize``."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 import msgspec
+from fastapi import APIRouter
 from starlette.requests import Request
+from starlette.responses import Response
+from typing_extensions import TypedDict
 
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import Threads
-from counterfoil.api.service import requests
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.deciding import decisions
-from counterfoil.api.service.redaction import redact_text
+from counterfoil.api.service.deciding.operations import Authorize, Decided
+from counterfoil.api.service.operation import Fields
+from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import InvalidInput, Overloaded
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 ONE, MANY = "/access/v1/evaluation", "/access/v1/evaluations"
 MAX_ITEMS = 100
@@ -25,49 +28,51 @@ _STOPS = {"execute_all": None, "deny_on_first_deny": "DENY", "permit_on_first_pe
 _PARTS = ("subject", "action", "resource", "context")
 
 
-class _Entity(msgspec.Struct):
+class _Entity(TypedDict):
     type: str
     id: str
-    properties: Json | None = None
+    properties: NotRequired[Json | None]
 
 
-class _Action(msgspec.Struct):
+class _Action(TypedDict):
     name: str
-    properties: Json | None = None
+    properties: NotRequired[Json | None]
 
 
-class _Evaluation(msgspec.Struct):
+class _Open(Fields):
+    __pydantic_config__ = {"strict": True, "extra": "ignore"}  # as the specification requires
+
+
+class _Evaluation(_Open):
     subject: _Entity
     action: _Action
     resource: _Entity
     context: Json | None = None
 
 
-class _Options(msgspec.Struct):
+class _Options(_Open):
     evaluations_semantic: Literal["execute_all", "deny_on_first_deny", "permit_on_first_permit"] = "execute_all"
 
 
-class _Batch(msgspec.Struct):
+class _Batch(_Open):
     evaluations: list[Any] | None = None
     options: _Options | None = None
 
 
-def endpoints(service: Service, threads: Threads) -> list[tuple[str, str, Callable[[Request], Awaitable[wire.Reply]]]]:
-    return [
-        ("POST", ONE, partial(_answer, service, threads, False)),
-        ("POST", MANY, partial(_answer, service, threads, True)),
-        ("GET", "/.well-known/authzen-configuration", _metadata),
-    ]
+def add_routes(router: APIRouter, threads: Threads) -> None:
+    router.post(ONE)(partial(_answer, threads.service, threads, False))
+    router.post(MANY)(partial(_answer, threads.service, threads, True))
+    router.get("/.well-known/authzen-configuration")(_metadata)
 
 
-async def _metadata(request: Request) -> wire.Reply:
+async def _metadata(request: Request) -> Response:
     scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.url.scheme
     base = f"{scheme}://{request.url.netloc}"
     places = {"policy_decision_point": "", "access_evaluation_endpoint": ONE, "access_evaluations_endpoint": MANY}
     return _reply(request, 200, {name: base + path for name, path in places.items()})
 
 
-async def _answer(service: Service, threads: Threads, may_batch: bool, request: Request) -> wire.Reply:
+async def _answer(service: Service, threads: Threads, may_batch: bool, request: Request) -> Response:
     try:
         caller = wire.caller_of(request.scope["headers"])
         try:
@@ -75,7 +80,7 @@ async def _answer(service: Service, threads: Threads, may_batch: bool, request: 
         except InvalidInput:
             await threads.run(caller, decisions.authorize_in_turn, service, caller, [], None)  # a stranger gets 401
             raise
-        calls = [item if isinstance(item, requests.Authorize) else None for item in items]
+        calls = [item if isinstance(item, Authorize) else None for item in items]
         answers = await threads.run(caller, decisions.authorize_in_turn, service, caller, calls, stop_at)
     except Exception as error:
         status, _, detail = wire.judged(error)
@@ -85,13 +90,11 @@ async def _answer(service: Service, threads: Threads, may_batch: bool, request: 
     return _reply(request, 200, {"evaluations": results} if batched else results[0])
 
 
-def _read(
-    request: Request, body: bytes, may_batch: bool
-) -> tuple[list[requests.Authorize | InvalidInput], str | None, bool]:
+def _read(request: Request, body: bytes, may_batch: bool) -> tuple[list[Authorize | InvalidInput], str | None, bool]:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise InvalidInput("Send the header `Content-Type: application/json`.")
     document = parse_json(body)
-    batch = _convert(document, _Batch) if may_batch else _Batch()
+    batch = parse_request(_Batch, document) if may_batch else _Batch()
     if not batch.evaluations:
         return [_call(document)], None, False
     if len(batch.evaluations) > MAX_ITEMS:
@@ -105,37 +108,31 @@ def _read(
     return items, _STOPS[(batch.options or _Options()).evaluations_semantic], True
 
 
-def _call(document: Any) -> requests.Authorize:
-    asked: _Evaluation = _convert(document, _Evaluation)
+def _call(document: Any) -> Authorize:
+    asked = parse_request(_Evaluation, document)
     context = dict(asked.context or {})
-    described = {name: found for name in _PARTS[:3] if (found := getattr(asked, name).properties)}
+    described = {name: found for name in _PARTS[:3] if (found := getattr(asked, name).get("properties"))}
     task_id = context.pop("task_id", NO_TASK)
     if not isinstance(task_id, str):
         raise InvalidInput("`context.task_id` must be a string.")
     fields = {
-        "agent_id": asked.subject.id,
+        "agent_id": asked.subject["id"],
         "task_id": task_id,
-        "action": asked.action.name,
-        "resource": f"{asked.resource.type}:{asked.resource.id}",
-        "context": {"subject_type": asked.subject.type, "context": context, "properties": described},
+        "action": asked.action["name"],
+        "resource": f"{asked.resource['type']}:{asked.resource['id']}",
+        "context": {"subject_type": asked.subject["type"], "context": context, "properties": described},
     }
-    return requests.parse_request(requests.Authorize, fields)
+    return parse_request(Authorize, fields)
 
 
-def _convert(document: Any, kind: type[Any]) -> Any:
-    try:
-        return msgspec.convert(document, kind)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"The request is not valid: {redact_text(str(error).replace('`$.', '`'))[:300]}.") from None
-
-
-def _result(answer: Json | None, item: object) -> Json:
+def _result(answer: Decided | None, item: object) -> Json:
     if answer is None:
         return {"decision": False, "context": {"error": {"status": 400, "message": str(item)}}}
-    return {"decision": answer.pop("decision") == "ALLOW", "context": answer}
+    rest = {name: value for name, value in answer.items() if name != "decision"}
+    return {"decision": answer["decision"] == "ALLOW", "context": rest}
 
 
-def _reply(request: Request, status: int, content: object) -> wire.Reply:
-    headers = [(name, value) for name, value in request.scope["headers"] if name == b"x-request-id"][:1]
-    headers += wire.ADVICE.get(status, [])
-    return wire.Reply(status, msgspec.json.encode(content), headers=headers)
+def _reply(request: Request, status: int, content: object) -> Response:
+    response = wire.reply(status, msgspec.json.encode(content))
+    response.raw_headers += [header for header in request.scope["headers"] if header[0] == b"x-request-id"][:1]
+    return response

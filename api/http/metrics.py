@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
+from starlette.responses import Response
 
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import party_of
@@ -15,22 +16,22 @@ from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.forensics.operations import RULINGS
 from counterfoil.api.service.oversight import status
+from counterfoil.api.service.oversight.operations import HomeStatus, StoreStatus
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, Tampered, Unauthenticated, Unavailable
 from counterfoil.ledger.format.times import parse_time
 from counterfoil.projections.roles import READERS
-from counterfoil.projections.state.views import Json
 
 
 class Metrics(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._scrapers: dict[str, Caller] = {}
-        self._stored: Json = {}
+        self._stored: StoreStatus | None = None
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    async def answer(self, request: Request) -> wire.Reply:
+    async def answer(self, request: Request) -> Response:
         """Metrics matter most while the database is away, so a key that last scraped with success still may."""
         caller = wire.caller_of(request.scope["headers"])
         known = self._scrapers.get(caller.key_id)
@@ -48,7 +49,7 @@ class Metrics(Collector):
         with suppress(CounterfoilError):  # the last reading then stands
             if self._service.sequencer.problem is None or isinstance(self._service.sequencer.problem, Tampered):
                 self._stored = await run_in_threadpool(status.from_store, self._service.store)
-        return wire.Reply(200, generate_latest(self._registry), b"text/plain; version=0.0.4; charset=utf-8")
+        return wire.reply(200, generate_latest(self._registry), b"text/plain; version=0.0.4; charset=utf-8")
 
     def collect(self) -> Iterator[Metric]:
         sequencer = self._service.sequencer
@@ -83,13 +84,13 @@ class Metrics(Collector):
             ("live_tasks", "Tasks in memory", len(writer.follower.state.tasks)),
         ):
             yield GaugeMetricFamily(f"counterfoil_{name}", meaning, float(level))
-        yield from _safeguards({**self._stored, **status.from_home(self._service.home)})
+        yield from _safeguards(self._stored, status.from_home(self._service.home))
 
 
-def _safeguards(state: Json) -> Iterator[Metric]:
+def _safeguards(stored: StoreStatus | None, state: HomeStatus) -> Iterator[Metric]:
     """Each appears only where there is such a thing to measure."""
     levels: list[tuple[str, str, float]] = []
-    if (kafka := state.get("kafka")) and not state["mirror"]:
+    if stored and (kafka := stored["kafka"]) and not state["mirror"]:
         levels += [
             ("kafka_lag_entries", "Entries not yet in Kafka", kafka["lag"]),
             ("kafka_lag_seconds", "The age of the oldest entry not yet in Kafka", kafka["lag_seconds"]),
@@ -109,7 +110,7 @@ def _safeguards(state: Json) -> Iterator[Metric]:
     for name, meaning, level in levels:
         yield GaugeMetricFamily(f"counterfoil_{name}", meaning, float(level))
     sizes = GaugeMetricFamily("counterfoil_witnessed_size", "Entries that a witness has cosigned", labels=["witness"])
-    for name, size in {one["name"]: one["size"] for one in state.get("witnesses", ())}.items():
+    for name, size in {one["name"]: one["size"] for one in (stored["witnesses"] if stored else ())}.items():
         sizes.add_metric([name], size)
     yield from [sizes] * bool(sizes.samples)
 

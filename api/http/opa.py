@@ -7,6 +7,7 @@ from itertools import islice
 
 import msgspec
 from starlette.requests import Request
+from starlette.responses import Response
 
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import Threads
@@ -16,7 +17,8 @@ from counterfoil.api.importers.records import Options, assignments
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.ingest import denials
-from counterfoil.api.service.requests import parse_request
+from counterfoil.api.service.ingest.operations import ReportDenials
+from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import InvalidInput, TooLarge
 from counterfoil.projections.roles import REPORTERS
 
@@ -28,7 +30,7 @@ MAX_RECORDS = 50_000
 log = logging.getLogger(__name__)
 
 
-async def receive(service: Service, threads: Threads, request: Request) -> wire.Reply:
+async def receive(service: Service, threads: Threads, request: Request) -> Response:
     caller = wire.caller_of(request.scope["headers"])
     await threads.run(caller, service.permit, caller, REPORTERS)
     mapped = assignments(tuple(filter(None, request.headers.get("counterfoil-map", "").split(","))))
@@ -36,7 +38,7 @@ async def receive(service: Service, threads: Threads, request: Request) -> wire.
     return await threads.run(caller, _record, service, caller, body, Options("opa", mapped))
 
 
-def _record(service: Service, caller: Caller, body: bytes, options: Options) -> wire.Reply:
+def _record(service: Service, caller: Caller, body: bytes, options: Options) -> Response:
     """A record that is rejected does not fail the upload, or OPA would send it for ever."""
     if body.startswith(b"\x1f\x8b"):
         unpacking = zlib.decompressobj(wbits=31)
@@ -49,7 +51,7 @@ def _record(service: Service, caller: Caller, body: bytes, options: Options) -> 
     if not body.lstrip().startswith(b"["):
         raise InvalidInput("The body is a JSON list of decisions, as OPA sends it.")
     intake = Intake(
-        lambda batch: denials.report_denials(service, caller, parse_request(denials.ReportDenials, {"denials": batch})),
+        lambda batch: denials.report_denials(service, caller, parse_request(ReportDenials, {"denials": batch})),
         options,
     )
     found = list(islice(decisions_in(Text(io.BytesIO(body)), "opa", options), MAX_RECORDS + 1))
@@ -59,4 +61,4 @@ def _record(service: Service, caller: Caller, body: bytes, options: Options) -> 
     intake.flush()
     if (tally := intake.tally).rejected:
         log.warning("%d of OPA's decisions were rejected. The first: %s", tally.rejected, tally.rejections[0]["cause"])
-    return wire.Reply(200, msgspec.json.encode(tally))
+    return wire.reply(200, msgspec.json.encode(tally))

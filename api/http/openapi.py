@@ -1,19 +1,18 @@
-"""The OpenAPI 3.1 description of the table of operations."""
+"""What FastAPI needs, beyond the types, to describe the operations."""
 
-import re
-from functools import cache
 from typing import Any
 
-import msgspec
+from fastapi import FastAPI
+from starlette.responses import Response
 
-from counterfoil import __version__
-from counterfoil.api.http.wire import ADVICE
-from counterfoil.api.service.catalog import OPERATIONS, Operation
-from counterfoil.api.service.forensics.asking import MEDIA_TYPES
-from counterfoil.api.service.forensics.operations import FILE_FORMATS
-from counterfoil.projections.state.views import Json
+from counterfoil.analytics.answers import Rows
+from counterfoil.api.http import wire
+from counterfoil.api.service.deciding.operations import Commit
+from counterfoil.api.service.forensics.operations import FILE_FORMATS, Evidence, Tabular
+from counterfoil.api.service.operation import Change, Operation
+from counterfoil.ledger.format.canonical import Json
 
-_DESCRIPTION = "The routes that follow others' specifications are not here: AuthZEN, OPA's uploads, C2SP, and probes."
+DESCRIPTION = "The routes that follow others' specifications are not here: AuthZEN, OPA's uploads, C2SP, and probes."
 _FAILURES = {
     400: "The request is not valid",
     401: "The API key is missing, wrong or revoked",
@@ -26,97 +25,65 @@ _FAILURES = {
     503: "It cannot be done now. A write may still have been recorded.",
 }
 _ONLY_WITH_A_BODY = (409, 413)
+_TEXT, _BINARY = {"type": "string"}, {"schema": {"type": "string", "format": "binary"}}
 _PROBLEM = {
     "description": "An RFC 9457 problem document. `detail` names the cause, and `code` is stable.",
     "type": "object",
     "properties": {
-        **{name: {"type": "string"} for name in ("type", "title", "code", "detail", "reason")},
+        **dict.fromkeys(("type", "title", "code", "detail", "reason"), _TEXT),
         "status": {"type": "integer"},
         "decision": {"const": "DENY", "description": "With `reason`, from /v1/authorize and /v1/commits"},
     },
     "required": ["type", "title", "status", "code", "detail"],
 }
+_RETRY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "Makes a retry within 24 hours safe",
+    "schema": _TEXT,
+}
 
 
-@cache
-def openapi_document() -> Json:
-    kinds = dict.fromkeys(operation.request for operation in OPERATIONS.values())
-    schemas = _portable(msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")[1])
-    paths: dict[str, Json] = {}
-    for name, operation in OPERATIONS.items():
-        described = _describe(name, operation, schemas[operation.request.__name__])
-        paths.setdefault(operation.path, {})[operation.method.lower()] = described
+def described(kind: type[Operation[Any]]) -> dict[str, Any]:
+    """Arguments for FastAPI's ``add_api_route``."""
+    summary, _, rest = (kind.__doc__ or "").partition(". ")
+    failures = (status for status in _FAILURES if kind.ROUTE.startswith("POST") or status not in _ONLY_WITH_A_BODY)
     return {
-        "openapi": "3.1.0",
-        "info": {"title": "Counterfoil", "version": __version__, "description": _DESCRIPTION},
-        "paths": paths,
-        "components": {
-            "schemas": {**schemas, "Problem": _PROBLEM},
-            "responses": {str(status): _failure(status) for status in _FAILURES},
-            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
-        },
-        "security": [{"apiKey": []}],
+        "operation_id": kind.NAME,
+        "tags": [kind.__module__.split(".")[-2]],
+        "summary": summary.removesuffix("."),
+        "description": f"{rest}\n\nFor the roles: {', '.join(sorted(kind.ROLES))}.".strip(),
+        "status_code": kind.STATUS,
+        "response_class": Response,
+        "response_model": None,
+        "responses": {kind.STATUS: _success(kind), **{status: _failure(status) for status in failures}},
+        "openapi_extra": {"parameters": [_RETRY]} if issubclass(kind, Change | Commit) else None,
     }
 
 
-def _portable(schema: Any) -> Any:
-    """JSON Schema's patterns are JavaScript's, which spells Python's anchors differently."""
-    if isinstance(schema, list):
-        return list(map(_portable, schema))
-    if not isinstance(schema, dict):
-        return schema
-    members = {name: _portable(value) for name, value in schema.items()}
-    if isinstance(pattern := members.get("pattern"), str):
-        members["pattern"] = pattern.replace(r"\A", "^").replace(r"\Z", "$").removesuffix(r"(?!\n)")
-    return members
+def _success(kind: type[Operation[Any]]) -> Json:
+    if kind is Evidence:
+        return {"content": {wire.MEDIA_TYPES["zip"]: _BINARY}}
+    if issubclass(kind, Tabular):
+        others = (wire.MEDIA_TYPES[name].partition(";")[0] for name in FILE_FORMATS if name != "json")
+        return {"model": Rows | list[Json], "content": {"application/json": {}, **dict.fromkeys(others, _BINARY)}}
+    return {"content": {"text/plain": {"schema": _TEXT}}} if kind.ANSWER is str else {"model": kind.ANSWER}
 
 
 def _failure(status: int) -> Json:
-    header = {"required": True, "schema": {"type": "string"}}
     return {
         "description": _FAILURES[status],
-        "headers": {name.decode(): header for name, _ in ADVICE.get(status, ())},
+        "headers": {name.decode(): {"required": True, "schema": _TEXT} for name, _ in wire.ADVICE.get(status, ())},
         "content": {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
     }
 
 
-def _success(name: str, fields: Json) -> Json:
-    if name == "proof":
-        return {"text/plain": {"schema": {"type": "string"}}}
-    if name == "evidence":
-        return {MEDIA_TYPES["zip"]: {}}
-    if "format" not in fields:
-        return {"application/json": {"schema": {"type": "object"}}}
-    files: Json = {MEDIA_TYPES[kind].partition(";")[0]: {} for kind in FILE_FORMATS}
-    return files | {"application/json": {"schema": {"type": ["object", "array"]}}}
-
-
-def _describe(name: str, operation: Operation, schema: Json) -> Json:
-    in_path = re.findall(r"\{(\w+)\}", operation.path)
-    fields = {field: kind for field, kind in schema["properties"].items() if field not in in_path}
-    required = [field for field in schema.get("required", ()) if field not in in_path]
-    parameters = [
-        {"name": field, "in": "path", "required": True, "schema": schema["properties"][field]} for field in in_path
-    ]
-    failures = [status for status in _FAILURES if operation.method == "POST" or status not in _ONLY_WITH_A_BODY]
-    described: Json = {
-        "operationId": name,
-        "summary": operation.summary,
-        "parameters": parameters,
-        "responses": {
-            str(operation.status): {"description": "Done", "content": _success(name, fields)},
-            **{str(status): {"$ref": f"#/components/responses/{status}"} for status in failures},
-        },
-    }
-    if operation.method == "GET":
-        parameters += [  # a URL has no null: an optional field is left out
-            {"name": field, "in": "query", "required": field in required, "schema": kind.get("anyOf", [kind])[0]}
-            for field, kind in fields.items()
-        ]
-    else:
-        body = {**schema, "properties": fields, "required": required}
-        described["requestBody"] = {
-            "required": bool(required),
-            "content": {"application/json": {"schema": body}},
-        }
-    return described
+def document(app: FastAPI) -> Json:
+    """FastAPI's own, less its 422, which we answer as 400."""
+    made = app.openapi()
+    for operation in (one for path in made["paths"].values() for one in path.values()):
+        operation["responses"].pop("422", None)
+    schemas = {name: one for name, one in made["components"]["schemas"].items() if "ValidationError" not in name}
+    keys = {"apiKey": {"type": "http", "scheme": "bearer"}}
+    components = {"schemas": {**schemas, "Problem": _PROBLEM}, "securitySchemes": keys}
+    return {**made, "components": components, "security": [{"apiKey": []}]}

@@ -1,20 +1,18 @@
 """Runs the application under uvicorn until a signal stops it."""
 
 import gc
+import os
 import resource
 import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import uvicorn
 
 from counterfoil.api.background.bookkeeping import keeping_books
-from counterfoil.api.http.admission import Seats
 from counterfoil.api.http.app import Extras, create_app
-from counterfoil.api.http.protocol import Protocol
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.errors import InvalidInput
 
@@ -81,7 +79,7 @@ def _configured(service: Service, extras: Extras) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(service, extras),
         interface="asgi3",
-        http=cast(Any, partial(Protocol, service, Seats(_connection_limit()))),
+        http=os.environ.get("XHTTP", "httptools"),
         ws="none",
         lifespan="off",
         log_config=None,

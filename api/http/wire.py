@@ -1,24 +1,32 @@
 """What every route shares: the caller's headers, a bounded body, and RFC 9457 problem documents."""
 
 import asyncio
+import json
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
 from http import HTTPStatus
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from starlette.responses import FileResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from counterfoil.api.service.bodies import MAX_BODY_BYTES
 from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.operation import ABOUT_HEADER, FORMAT_HEADER, Download
 from counterfoil.ledger import errors
 
 BODY_SECONDS = 10
-# A downloaded answer's format, and JSON that says what it was computed from.
-FORMAT_HEADER = "counterfoil-format"
-ABOUT_HEADER = "counterfoil-about"
+MEDIA_TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "json": "application/json",
+    "ocsf": "application/x-ndjson",
+    "parquet": "application/vnd.apache.parquet",
+    "zip": "application/zip",
+}
+TEXT = b"text/plain; charset=utf-8"
 
 Headers = list[tuple[bytes, bytes]]
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 
 ADVICE = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"1")]}
 
@@ -36,30 +44,44 @@ _STATUSES = (
 log = logging.getLogger(__name__)
 
 
-class Reply(msgspec.Struct):
-    """An ASGI application that sends one whole answer."""
-
+class Problem(NamedTuple):
     status: int
-    body: bytes
-    content_type: bytes = b"application/json"
-    cache: bytes = b"no-store"
-    headers: Iterable[tuple[bytes, bytes]] = ()
-
-    def all_headers(self) -> Headers:
-        return [
-            (b"content-type", self.content_type),
-            (b"content-length", b"%d" % len(self.body)),
-            (b"cache-control", self.cache),
-            (b"x-content-type-options", b"nosniff"),
-            *self.headers,
-        ]
-
-    async def __call__(self, scope: Any, receive: Any, send: Callable[[Any], Awaitable[None]], /) -> None:
-        await send({"type": "http.response.start", "status": self.status, "headers": self.all_headers()})
-        await send({"type": "http.response.body", "body": self.body})
+    code: str
+    detail: str
 
 
-def problem(status: int, code: str, detail: str, **members: object) -> Reply:
+def headers_of(body: bytes, content_type: bytes = b"application/json", cache: bytes = b"no-store") -> Headers:
+    return [
+        (b"content-type", content_type),
+        (b"content-length", b"%d" % len(body)),
+        (b"cache-control", cache),
+        (b"x-content-type-options", b"nosniff"),
+    ]
+
+
+def reply(status: int, body: bytes, *type_and_cache: bytes) -> Response:
+    response = Response(body, status)
+    response.raw_headers = headers_of(body, *type_and_cache) + ADVICE.get(status, [])
+    return response
+
+
+class FileReply(FileResponse):
+    """A download, which is deleted however its sending ends."""
+
+    def __init__(self, download: Download) -> None:
+        headers = {FORMAT_HEADER: download.format, ABOUT_HEADER: json.dumps(download.about)}
+        headers |= {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+        name = f"{download.name}.{download.format}"
+        super().__init__(download.path, 200, headers, MEDIA_TYPES[download.format], filename=name)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            Path(self.path).unlink()
+
+
+def problem(status: int, code: str, detail: str, **members: object) -> Response:
     document = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
@@ -67,17 +89,16 @@ def problem(status: int, code: str, detail: str, **members: object) -> Reply:
         "code": code,
         "detail": detail,
     }
-    headers = ADVICE.get(status, [])
-    return Reply(status, msgspec.json.encode({**document, **members}), b"application/problem+json", headers=headers)
+    return reply(status, msgspec.json.encode({**document, **members}), b"application/problem+json")
 
 
-def problem_for(error: Exception, *, deny: bool = False) -> Reply:
+def problem_for(error: Exception, *, deny: bool = False) -> Response:
     """With ``deny`` the document is a denial too, for a caller that looks only at ``decision``."""
     status, code, detail = judged(error, 503 if deny else 500)
     return problem(status, code, detail, decision="DENY", reason=detail) if deny else problem(status, code, detail)
 
 
-def judged(error: Exception, unexpected: int = 500) -> tuple[int, str, str]:
+def judged(error: Exception, unexpected: int = 500) -> Problem:
     """The status, the code, and as much of the cause as a remote caller may know."""
     if not isinstance(error, errors.CounterfoilError):
         log.error("A request failed unexpectedly.", exc_info=error)
@@ -87,7 +108,7 @@ def judged(error: Exception, unexpected: int = 500) -> tuple[int, str, str]:
         code, detail = error.code, str(error)
         if isinstance(error, errors.StoreFailure):
             detail = "The log's storage cannot be used. The server's own output says why."
-    return status, code, detail.encode(errors="backslashreplace").decode()
+    return Problem(status, code, detail.encode(errors="backslashreplace").decode())
 
 
 def caller_of(headers: Headers) -> Caller:

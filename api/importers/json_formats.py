@@ -7,7 +7,7 @@ from typing import Any
 
 from counterfoil.api.importers.records import dig
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 _AWS_DENIAL = re.compile(
     "AccessDenied|Unauthorized|Forbidden|NotAuthorized|AuthorizationError|AuthFailure|"

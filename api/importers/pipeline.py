@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from counterfoil.api.importers import json_formats, text_formats
 from counterfoil.api.importers.reading import Text, Unreadable, column_name
-from counterfoil.api.importers.records import DECISIONS, FIELDS, SHORT, Options, dig, record_of
+from counterfoil.api.importers.records import DECISIONS, FIELDS, SHORT, Options, Record, dig, record_of
 from counterfoil.api.importers.text_formats import Found
-from counterfoil.api.service.ingest.denials import MAX_DENIALS
+from counterfoil.api.service.ingest.operations import MAX_DENIALS, Added
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.text import printable
-from counterfoil.projections.state.views import Json
 
 FORMATS = (*json_formats.READERS, "auditd", "transcript", "jsonl", "csv")
 MAX_LISTED_REJECTIONS = 1_000
@@ -30,6 +30,12 @@ _MARKS = {
 }
 
 
+class Rejection(TypedDict):
+    file: str
+    line: int
+    cause: str
+
+
 @dataclass
 class Tally:
     """``read`` is the sum of the next three. ``passed_over`` counts records that hold no decision."""
@@ -39,7 +45,7 @@ class Tally:
     repeated: int = 0
     rejected: int = 0
     passed_over: int = 0
-    rejections: list[Json] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
 
 
 class Intake:
@@ -47,14 +53,14 @@ class Intake:
 
     def __init__(
         self,
-        send: Callable[[list[Json]], Json],
+        send: Callable[[list[Record]], Added],
         options: Options,
-        on_rejection: Callable[[Json], None] = lambda rejection: None,
+        on_rejection: Callable[[Rejection], None] = lambda rejection: None,
         batch_bytes: int | None = None,
     ) -> None:
         self.tally = Tally()
         self._send, self._options, self._on_rejection, self._room = send, options, on_rejection, batch_bytes
-        self._batch: list[Json] = []
+        self._batch: list[Record] = []
         self._bytes = 0
 
     def take(self, kind: str, found: Found, file: str) -> None:
@@ -86,7 +92,7 @@ class Intake:
             self.tally.repeated += answer["repeated"]
             self._batch, self._bytes = [], 0
 
-    def _queue(self, record: Json) -> None:
+    def _queue(self, record: Record) -> None:
         size = len(ascii(record)) if self._room else 0
         if len(self._batch) == MAX_DENIALS or (self._room and self._bytes + size > self._room):
             self.flush()
@@ -96,7 +102,7 @@ class Intake:
     def _reject(self, file: str, line: int, cause: str) -> None:
         self.tally.read += 1
         self.tally.rejected += 1
-        self._on_rejection(rejection := {"file": file, "line": line, "cause": printable(cause)})
+        self._on_rejection(rejection := Rejection(file=file, line=line, cause=printable(cause)))
         self.tally.rejections += [rejection] * (self.tally.rejected <= MAX_LISTED_REJECTIONS)
 
 

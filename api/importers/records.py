@@ -1,5 +1,6 @@
 """From the fields that a format gives to a record for the log, with no secret in it. No I/O."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,15 +10,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from counterfoil.analytics.moments import parse_moment
-from counterfoil.api.service.ingest.denials import Denial
+from counterfoil.api.service.ingest.operations import Denial
 from counterfoil.api.service.redaction import redact, redact_text
-from counterfoil.api.service.requests import parse_request
+from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import format_time, system_clock
 from counterfoil.ledger.text import printable
-from counterfoil.projections.state.views import Json
 
-FIELDS = tuple(name for name in Denial.__struct_fields__ if name != "fingerprint")
+FIELDS = tuple(name for name in [field.name for field in dataclasses.fields(Denial)] if name != "fingerprint")
 SHORT = {"time": "source_time", "id": "source_id", "agent": "agent_id", "task": "task_id", "error": "native_error"}
 
 _LONGEST = {"target": 2_048, "native_error": 512}
@@ -54,7 +55,10 @@ def dig(document: Any, path: str) -> Any:
     return document
 
 
-def record_of(fields: Json, options: Options) -> Json:
+Record = dict[str, str]  # the fields of a ``Denial``
+
+
+def record_of(fields: Json, options: Options) -> Record:
     """``fields["rest"]`` is whatever else tells this record from another with its id. Only its hash is kept."""
     rest, given = fields.pop("rest", None), dict(options.fixed)
     for name, value in fields.items():

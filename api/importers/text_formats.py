@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from counterfoil.api.importers.reading import Unreadable
-from counterfoil.api.service.requests import texts_in
-from counterfoil.projections.state.views import Json
+from counterfoil.api.service.operation import texts_in
+from counterfoil.ledger.format.canonical import Json
 
 MAX_OPEN_EVENTS = 1_000  # auditd interleaves the lines of several
 MAX_AUDIT_CHARACTERS = 16_384  # of a line; the kernel's longest is about half that

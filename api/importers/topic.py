@@ -15,13 +15,12 @@ from kafka.errors import (
     UnsupportedCodecError,
 )
 
-from counterfoil.api.importers.pipeline import Intake, Tally, from_values
+from counterfoil.api.importers.pipeline import Intake, Rejection, Tally, from_values
 from counterfoil.api.importers.reading import Unreadable
 from counterfoil.api.importers.records import Options
 from counterfoil.ledger.errors import InvalidInput, Unavailable
 from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
 from counterfoil.ledger.replicate.kafka.topic import ANSWER_SECONDS, DELIVERY_SECONDS
-from counterfoil.projections.state.views import Json
 
 GROUP = "counterfoil-import"
 POLL_RECORDS = 1_000
@@ -30,13 +29,13 @@ POLL_RECORDS = 1_000
 def consume(
     settings: KafkaSettings,
     options: Options,
-    make_intake: Callable[[Callable[[Json], None]], Intake],
+    make_intake: Callable[[Callable[[Rejection], None]], Intake],
     once: bool,
     stop: threading.Event,
     origin: str,
 ) -> Tally:
     """``origin`` names the log, so that each log that imports a topic has offsets of its own."""
-    topic, kind, causes = str(settings.topic), options.format or "jsonl", list[Json]()
+    topic, kind, causes = str(settings.topic), options.format or "jsonl", list[Rejection]()
     if kind in ("csv", "auditd", "transcript"):
         raise InvalidInput(f"Each record of a topic is one JSON value, which {kind} is not.")
     intake = make_intake(causes.append)

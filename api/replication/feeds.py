@@ -28,7 +28,8 @@ def open_feed(place: Place, origin: str, api_key: str | None, bookmark: Path | N
         server = RemoteBackend(place, api_key)
 
         def cosigned() -> list[Checkpoint]:
-            note = (server.call("status", {})["mirror"] or {}).get("cosigned") or server.witnessed()
+            mirror = server.status()["mirror"]
+            note = (mirror["cosigned"] if mirror else None) or server.witnessed()
             return Checkpoint.parse_all(note) if note else []
 
         return SourceFeed(place, server.source, cosigned, server.close, live=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TypedDict
 
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.redaction import redact_text
@@ -24,7 +25,6 @@ from counterfoil.ledger.verify.sources import read_checkpoints
 from counterfoil.ledger.verify.verifier import Progress
 from counterfoil.projections.events.oversight import erased_by
 from counterfoil.projections.state.live import State
-from counterfoil.projections.state.views import Json
 
 MAX_REASON_CHARACTERS = 1_000
 
@@ -36,6 +36,20 @@ NOTHING_TO_COMPARE = (
 _WHAT_NEXT = "Restore from a source that has more, or if none has, see `counterfoil successor --help`."
 
 
+class Restored(TypedDict):
+    origin: str
+    source: str
+    store: str
+    restored: int
+    size: int
+    root: str
+    warnings: list[str]
+
+
+class Succeeded(issuing.Created):
+    predecessor: dict[str, str | int | bool]
+
+
 def restore(
     settings: Settings,
     key: VerifierKey,
@@ -43,7 +57,7 @@ def restore(
     held: Sequence[Checkpoint],
     server_role: str | None,
     progress: Progress,
-) -> Json:
+) -> Restored:
     """Adds what the store lacks, all or nothing. No event records it, so the root is the one that was lost."""
     from counterfoil.ledger.store.schema import migrate
 
@@ -160,7 +174,7 @@ def start_successor(
     keys: Sequence[VerifierKey],
     server_role: str | None,
     ask_passphrase: Callable[[], str] | None,
-) -> Json:
+) -> Succeeded:
     """``previous`` is the old log's home, which is then closed, or a file with its last checkpoint."""
     if not 0 < len(reason.strip()) <= MAX_REASON_CHARACTERS:
         raise InvalidInput(f"The reason is 1 to {MAX_REASON_CHARACTERS:,} characters.")

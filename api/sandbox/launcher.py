@@ -17,15 +17,17 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from counterfoil.api.sandbox import tracing
 from counterfoil.api.sandbox.egress import Destination
 from counterfoil.api.sandbox.levels import EMPTIED, Level, bubblewrap_arguments, without_settings
 from counterfoil.api.sandbox.proxy import Authority, Proxy
 from counterfoil.api.sandbox.recorder import Recorder
+from counterfoil.api.service.deciding.operations import Authorize, Decided, Outlook
+from counterfoil.api.service.ingest.operations import EndRun, ProbeRun, ReportDenials, StartRun
 from counterfoil.ledger.errors import InvalidInput, Unavailable
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 PROXY_PORT = 3128
 PROBE_SECONDS = 30
@@ -56,9 +58,9 @@ class Run:
         if plan.level.ordinary_user:
             _require_tools()
             _account(plan.user)
-        self._call("start_run", **plan.about, note=" ".join(plan.command)[:8_192].encode(errors="replace").decode())
+        self._call(StartRun, **plan.about, note=" ".join(plan.command)[:8_192].encode(errors="replace").decode())
         known = {name: plan.about[name] for name in ("run", "level", "agent_id", "task_id") if plan.about.get(name)}
-        recorder = Recorder(lambda batch: self._call("report_denials", denials=batch), known)
+        recorder = Recorder(lambda batch: self._call(ReportDenials, denials=batch), known)
         with ExitStack() as running:
             running.callback(recorder.close)
             process = self._confined(running, recorder) if plan.level.ordinary_user else self._free()
@@ -78,7 +80,7 @@ class Run:
             "duration_seconds": seconds,
             "trace_complete": self._traced and recorder.complete and (status >= 0 or not plan.level.ordinary_user),
         }
-        self._call("end_run", **ended)
+        self._call(EndRun, **ended)
         return ended | {"denials": recorder.count}
 
     def _forward(self, number: int, *_: object) -> None:
@@ -86,7 +88,7 @@ class Run:
             os.killpg(self._pid, number)
 
     def _free(self) -> "subprocess.Popen[bytes]":
-        self._call("probe_run", run=self._name, probes={})
+        self._call(ProbeRun, run=self._name, probes={})
         try:
             process = subprocess.Popen(self._plan.command, cwd=self._plan.workspace, start_new_session=True)
         except OSError as error:
@@ -115,7 +117,7 @@ class Run:
             running.callback(process.wait)
             running.callback(process.kill)
             probes, self._pid, listeners = _hear(ours)
-            self._call("probe_run", run=self._name, probes=probes)
+            self._call(ProbeRun, run=self._name, probes=probes)
             if failed := [name for name, holds in probes.items() if not holds]:
                 advice = f" Let {self._plan.user} reach and write {self._plan.workspace}." * (
                     "workspace" in str(failed)
@@ -164,11 +166,12 @@ class Run:
     def _authority(self, recorder: Recorder) -> Authority:
         who = {"agent_id": self._plan.about["agent_id"], "task_id": self._plan.about.get("task_id") or "(none)"}
 
-        def decide(wanted: Destination) -> Json:
+        def decide(wanted: Destination) -> Decided:
             context = {"run": self._name, "method": wanted.method}
-            return dict(self._call("authorize", **who, action=wanted.action, resource=wanted.resource, context=context))
+            call = {"action": wanted.action, "resource": wanted.resource, "context": context}
+            return cast(Decided, self._call(Authorize, **who, **call))
 
-        return Authority(decide, lambda: bool(self._call("outlook", **who)["active"]), recorder.add, self._plan.gateway)
+        return Authority(decide, lambda: bool(self._call(Outlook, **who)["active"]), recorder.add, self._plan.gateway)
 
     def _read_trace(self, descriptor: int, marker: str, recorder: Recorder) -> None:
         with os.fdopen(descriptor, errors="replace") as lines:

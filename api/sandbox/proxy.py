@@ -9,8 +9,9 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from counterfoil.api.sandbox.egress import Destination, address_fault, destination
+from counterfoil.api.service.deciding.operations import Decided
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 GATEWAY_HOST = "gateway"
 MAX_CONNECTIONS = 256
@@ -21,7 +22,7 @@ WATCH_SECONDS = 0.5
 
 
 class Authority(NamedTuple):
-    decide: Callable[[Destination], Json]
+    decide: Callable[[Destination], Decided]
     is_active: Callable[[], bool]
     refused: Callable[[Json], None]
     gateway: tuple[str, int] | None

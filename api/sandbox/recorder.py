@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable
 
 from counterfoil.api.importers.pipeline import REMOTE_BATCH_BYTES, Intake
-from counterfoil.api.importers.records import Options
+from counterfoil.api.importers.records import Options, Record
+from counterfoil.api.service.ingest.operations import Added
 from counterfoil.ledger.errors import CounterfoilError
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import now
-from counterfoil.projections.state.views import Json
 
 MAX_DENIALS = 10_000  # of one run; past it, its trace is not complete
 
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, send: Callable[[list[Json]], Json], about: dict[str, str]) -> None:
+    def __init__(self, send: Callable[[list[Record]], Added], about: dict[str, str]) -> None:
         self.complete, self.count = True, 0
         self._intake = Intake(send, Options(fixed=about), batch_bytes=REMOTE_BATCH_BYTES)
         self._waiting: queue.SimpleQueue[Json | None] = queue.SimpleQueue()

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 ARGUMENTS = ["-f", "--seccomp-bpf", "-Z", "-qq", "-y", "-s", "256", "-e", "signal=none"]
 ARGUMENTS += ["-e", "trace=%file,%creds,connect,bind,socket,ptrace,unshare,setns,fchown,fchmod,kill"]

@@ -1,68 +1,95 @@
-"""What both clients share: settings, and turning a call into a request and a response into an answer."""
+"""Settings, and turning an operation into a request and a response into an answer. No I/O."""
 
-import copy
 import os
 import re
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import httpx2
 import msgspec
 
-from counterfoil.api.sdk.calls import QUESTION_SECONDS, Call
 from counterfoil.api.sdk.decision import Trust
+from counterfoil.api.service.operation import Operation
 from counterfoil.api.urls import require_http_url
 from counterfoil.ledger.errors import InvalidInput, Unavailable, error_from
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.notes import VerifierKey
 
 MAX_ANSWER_BYTES = 64 * 2**20
 
 
+class Call(NamedTuple):
+    method: str
+    path: str
+    fields: Json = {}
+    idempotency_key: str | None = None
+    slow: bool = False
+    raw: str | tuple[str, ...] = ()  # the media type of an answer that is bytes, and not a JSON object
+
+    @classmethod
+    def of(cls, kind: type[Operation[Any]], fields: Mapping[str, Any]) -> "Call":
+        rest = {name: value for name, value in fields.items() if value is not None}
+        method, path = re.sub(r"\{(\w+)\}", lambda name: _segment(rest.pop(name[1], "")), kind.ROUTE).split()
+        return cls(method, path, rest, rest.pop("idempotency_key", None), kind.SLOW)
+
+
+def _segment(value: object) -> str:
+    if (name := str(value)) in ("", ".", "..") or "/" in name:
+        raise InvalidInput(f"{name!r} is not an id.")
+    return quote(name, safe="")
+
+
 class Connection:
-    def __init__(self, url: str | None, api_key: str | None, verifier_key: str | None, timeout: float) -> None:
-        url, api_key = url or os.environ.get("COUNTERFOIL_URL"), api_key or os.environ.get("COUNTERFOIL_API_KEY")
-        verifier_key = verifier_key or os.environ.get("COUNTERFOIL_VERIFIER_KEY")
-        if not url or not api_key:
+    _POOL: Any
+    _NEEDS_KEY = True
+    _SLOW_SECONDS = 120.0  # for a question about the past
+
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, verifier_key: str | None = None, timeout: float = 5
+    ) -> None:
+        if self._NEEDS_KEY:
+            url, api_key = url or os.environ.get("COUNTERFOIL_URL"), api_key or os.environ.get("COUNTERFOIL_API_KEY")
+            verifier_key = verifier_key or os.environ.get("COUNTERFOIL_VERIFIER_KEY")
+        if not url or (self._NEEDS_KEY and not api_key):
             raise InvalidInput("Pass `url` and `api_key`, or set COUNTERFOIL_URL and COUNTERFOIL_API_KEY.")
-        if not re.fullmatch(r"[!-~]+", api_key.strip()):
+        if api_key and not re.fullmatch(r"[!-~]+", api_key.strip()):
             raise InvalidInput("The API key holds characters that no API key has.")
         if not timeout > 0:
             raise InvalidInput("`timeout` is a number of seconds above 0.")
-        self._url = str(require_http_url(url, "The ledger's URL")).rstrip("/")
-        self._api_key, self._timeout = api_key.strip(), timeout
+        self._url = str(require_http_url(url, "The ledger's URL (COUNTERFOIL_URL)")).rstrip("/")
+        self._api_key, self._timeout = (api_key or "").strip(), timeout
         self._trust = Trust(VerifierKey.parse(verifier_key)) if verifier_key else None
+        self._http = self._POOL()
 
-    def _as(self, api_key: str) -> Self:
-        """The same connections under another key, for a gateway."""
-        other = copy.copy(self)
-        other._api_key = api_key
-        return other
+    def _seconds(self, call: Call) -> float:
+        return max(self._timeout, self._SLOW_SECONDS) if call.slow else self._timeout
 
-    def _seconds(self, call: Call[Any]) -> float:
-        return max(self._timeout, QUESTION_SECONDS) if call.slow else self._timeout
-
-    def _request(self, call: Call[Any]) -> httpx2.Request:
-        headers = {"authorization": f"Bearer {self._api_key}", "content-type": "application/json"}
+    def _request(self, call: Call) -> httpx2.Request:
+        # Nothing is decompressed, so that a limit on what is received is a limit on memory.
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        headers |= {"authorization": f"Bearer {self._api_key}"} if self._api_key else {}
         headers |= {"idempotency-key": call.idempotency_key} if call.idempotency_key else {}
-        extensions = {"timeout": httpx2.Timeout(self._seconds(call)).as_dict()}
+        extensions = {"timeout": httpx2.Timeout(self._seconds(call), connect=self._timeout).as_dict()}
         try:
             given: Any = (
                 {"params": call.fields} if call.method == "GET" else {"content": msgspec.json.encode(call.fields)}
             )
             return httpx2.Request(call.method, self._url + call.path, headers=headers, extensions=extensions, **given)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise InvalidInput(f"The request cannot be sent as JSON: {error}.") from None
+            raise InvalidInput(f"The request cannot be sent: {error}.") from None
 
-    def _answer(self, call: Call[Any], response: httpx2.Response, body: bytearray) -> Any:
-        if call.wants_file and response.is_success and body.startswith(b"PK"):
+    def _answer(self, call: Call, response: httpx2.Response, body: bytearray) -> Any:
+        if response.is_success and response.headers.get("content-type", "").startswith(call.raw):
             return bytes(body)
         try:
-            answer = msgspec.json.decode(body, type=dict[str, Any])
-            if response.is_success and not call.wants_file:
+            answer = msgspec.json.decode(body, type=Json)
+            if response.is_success and not call.raw:
                 return answer
             raise error_from(str(answer["code"]), str(answer["detail"]))
         except (ValueError, KeyError, RecursionError):
             status = response.status_code
-            raise Unavailable(f"{self._url} gave an answer (HTTP {status}) that is not the ledger's.") from None
+            raise Unavailable(f"{self._url} gave an answer (HTTP {status}) that is not Counterfoil's.") from None
 
     def _grow(self, body: bytearray, chunk: bytes) -> None:
         body += chunk

@@ -9,12 +9,15 @@ import re
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
+from counterfoil.api.service.operation import Operation
 from counterfoil.ledger.errors import Forbidden, InvalidInput, Unauthenticated
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.format.notes import Signer
+from counterfoil.ledger.write.batch import Batch, Recorded
 from counterfoil.projections.events.authority import ApiKeyIssued
 from counterfoil.projections.roles import LOCAL_PREFIX, Role
 from counterfoil.projections.state.live import State
@@ -27,6 +30,12 @@ _NOT_VALID = "The API key is not valid for this log."
 class Actor(msgspec.Struct, frozen=True, gc=False):
     name: str
     via: str | None  # the API key's id
+
+    def append(self, batch: Batch[State], draft: Draft) -> Recorded:
+        """The event names the API key, so that an outsider can check that the actor was entitled."""
+        if self.via:
+            draft.data["via"] = self.via
+        return batch.append(self.name, draft)
 
 
 @dataclass(slots=True)
@@ -67,6 +76,9 @@ class Caller:
         self.digest = self.digest or _digest(self.api_key)
         return self.key_id in state.keys and hmac.compare_digest(state.keys[self.key_id].sha256, self.digest)
 
+    def admit(self, state: State, request: Operation[Any]) -> Actor:
+        return self.identify(state, request.ROLES, revoked_agent_too=request.BY_REVOKED)
+
     def identify(self, state: State, roles: Collection[Role], *, revoked_agent_too: bool = False) -> Actor:
         if self.local_name:
             return Actor(self.local_name, None)
@@ -104,10 +116,9 @@ class Mint:
     def __init__(self, caller: Caller) -> None:
         self._nonce = caller.keyed_digest("api key") if caller.idempotency_key else secrets.token_hex(32)
 
-    def draft(self, role: Role, name: str, signer: Signer) -> Draft:
+    def issue(self, role: Role, name: str, signer: Signer) -> ApiKeyIssued:
         key_id = secrets.token_hex(6)
-        digest = _digest(self.api_key(key_id, signer))
-        return Draft(ApiKeyIssued.TYPE, {"key_id": key_id, "role": role, "name": name, "sha256": digest})
+        return ApiKeyIssued(key_id, role, name, _digest(self.api_key(key_id, signer)))
 
     def api_key(self, key_id: str, signer: Signer) -> str:
         signature = signer.sign(f"counterfoil/api-key/v1\n{key_id}\n{self._nonce}".encode())

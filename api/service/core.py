@@ -4,18 +4,18 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import singledispatch
 from typing import Any, Self, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.children import Workers
 from counterfoil.api.service.fair_queue import FairQueue
 from counterfoil.api.service.idempotency import Retry
+from counterfoil.api.service.operation import Change, Operation, Signed
 from counterfoil.api.service.redaction import redact
 from counterfoil.api.service.refusals import Refusals
-from counterfoil.api.service.requests import Change, Request
 from counterfoil.api.service.spool import Spool
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import NotFound, Tampered
@@ -31,6 +31,7 @@ from counterfoil.ledger.write.batch import Batch, Recorded
 from counterfoil.ledger.write.follower import Follower
 from counterfoil.ledger.write.sequencer import DEADLINE_SECONDS, Sequencer
 from counterfoil.ledger.write.writer import Writer
+from counterfoil.projections.events.base import Data
 from counterfoil.projections.roles import Role
 from counterfoil.projections.state.agents import ApiKey
 from counterfoil.projections.state.idempotency import Answered
@@ -40,7 +41,8 @@ from counterfoil.projections.state.rebuild import rebuild
 MAX_ANALYSES = 4
 
 T = TypeVar("T")
-Plan = Callable[[Batch[State], Actor], Sequence[Draft]]
+Plan = Callable[[Batch[State], Actor], Sequence[Data]]
+Handler = Callable[["Service", Caller, Any], T]
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +107,7 @@ class Service:
         return self.sequencer.writer.follower.chain
 
     def signer(self) -> Signer:
-        """The key in force. Call it before writing, so that a passphrase is asked for outside any deadline."""
+        """The key in force."""
         return self.home.keyring.signer_for(self.chain.key)
 
     def tree(self) -> TreeReader:
@@ -133,48 +135,39 @@ class Service:
 
     def permit(self, caller: Caller, roles: Collection[Role]) -> None:
         if not caller.local_name:
-            self.read(caller, roles, lambda batch: None)
+            self.sequencer.call(lambda batch: caller.identify(batch.state, roles))
 
-    def read(self, caller: Caller, roles: Collection[Role], look: Callable[[Batch[State]], T]) -> T:
+    def read(self, caller: Caller, request: Operation[Any], look: Callable[[Batch[State]], T]) -> T:
         """Look at live state that holds every event answered so far, by any server."""
 
         def command(batch: Batch[State]) -> T:
-            caller.identify(batch.state, roles)
+            caller.admit(batch.state, request)
             return look(batch)
 
         return self.sequencer.call(command)
 
-    def write(
-        self,
-        caller: Caller,
-        roles: Collection[Role],
-        request: Request,
-        plan: Plan,
-        *,
-        revoked_agent_too: bool = False,
-        urgent: bool = False,
-    ) -> list[Recorded]:
-        """Record what ``plan`` drafts, all or nothing. A repeated idempotency key gets the first events."""
-        self.home.require_signing()
+    def prepare_to_sign(self, caller: Caller) -> None:
+        """Before a write, so that a passphrase is asked for outside any deadline."""
         if caller.local_name:
             self.signer()
-        # The note can be erased, so nothing that lasts may tell of it.
-        asked = replace(request, note=None) if isinstance(request, Change) else request
-        retry = Retry.of(caller, type(request).__name__, msgspec.json.encode(asked))
-        private = private_part(note=getattr(request, "note", None))
+
+    def write(self, caller: Caller, request: Change[Any], plan: Plan) -> list[Recorded]:
+        """Record the events that ``plan`` gives, all or nothing. A repeated idempotency key gets the first events."""
+        self.home.require_signing()
+        self.prepare_to_sign(caller)
+        retry, private = Retry.of_change(caller, request), private_part(note=request.note)
 
         def command(batch: Batch[State]) -> list[Recorded] | Answered:
-            actor = caller.identify(batch.state, roles, revoked_agent_too=revoked_agent_too)
+            actor = caller.admit(batch.state, request)
             if retry and (answered := retry.answered(batch)):
                 return answered
-            drafts = [attributed(actor, draft) for draft in plan(batch, actor)]
-            if drafts and private:
+            drafts = [data.draft() for data in plan(batch, actor)]
+            if drafts:
                 drafts[0] = drafts[0]._replace(private=private)
-            if drafts and retry:
-                drafts[0].data["idempotency"] = retry.mark(len(drafts))
-            return [batch.append(actor.name, draft) for draft in drafts]
+                drafts[0].data.update(retry.mark(len(drafts)) if retry else {})
+            return [actor.append(batch, draft) for draft in drafts]
 
-        result = self.sequencer.call(command, urgent=urgent and self.is_admin(caller))
+        result = self.sequencer.call(command, urgent=request.URGENT and self.is_admin(caller))
         return self.recorded(result.seq, result.events) if isinstance(result, Answered) else result
 
     def recorded(self, start: int, count: int = 1) -> list[Recorded]:
@@ -205,9 +198,18 @@ class Service:
             raise
 
 
-def attributed(actor: Actor, draft: Draft) -> Draft:
-    """Note which API key the actor used, so that an outsider can check that it was entitled."""
-    return draft._replace(data={**draft.data, "via": actor.via} if actor.via else {**draft.data})
+@singledispatch
+def handler_of(request: object, /, *rest: object) -> Any:
+    raise NotImplementedError(f"Nothing handles {type(request).__name__}.")
+
+
+def handles(kind: type[Operation[T]]) -> Callable[[Handler[T]], Handler[T]]:
+    """Decorates the function that answers an operation, and its subclasses that have none of their own."""
+    return handler_of.register(kind)
+
+
+def signed(recorded: Recorded) -> Signed:
+    return {"seq": recorded.event.seq, "entry": recorded.entry.decode()}
 
 
 def private_part(**members: Any) -> bytes | None:

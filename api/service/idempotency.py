@@ -1,13 +1,19 @@
 """Knowing a request again by its idempotency key."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.operation import Change
 from counterfoil.ledger.errors import Conflict
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.write.batch import Batch
 from counterfoil.projections.state.idempotency import Answered
 from counterfoil.projections.state.live import State
-from counterfoil.projections.state.views import Json
+
+# A digest covers the name of the request's class, and a retry may come after an upgrade.
+_DIGESTED_AS = {"StartRun": "RunStarted", "ProbeRun": "RunProbed", "EndRun": "RunEnded", "ScoreRun": "RunScored"}
 
 
 class Retry(NamedTuple):
@@ -20,6 +26,13 @@ class Retry(NamedTuple):
             return None
         return cls(caller.keyed_digest("idempotency key"), caller.keyed_digest(kind, content))
 
+    @classmethod
+    def of_change(cls, caller: Caller, request: Change[Any]) -> "Retry | None":
+        """The note can be erased, so nothing that lasts may tell of it."""
+        kind, asked = type(request).__name__, request.given()
+        asked.pop("note", None)
+        return cls.of(caller, _DIGESTED_AS.get(kind, kind), msgspec.json.encode(asked))
+
     def answered(self, batch: Batch[State]) -> Answered | None:
         answered = batch.state.answered.get(self.key)
         if answered is None or batch.time > answered.until:
@@ -29,5 +42,5 @@ class Retry(NamedTuple):
         return answered
 
     def mark(self, events: int) -> Json:
-        """For the ``idempotency`` member of the first of that many events."""
-        return {**self._asdict(), "events": events}
+        """For the data of the first of that many events."""
+        return {"idempotency": {**self._asdict(), "events": events}}

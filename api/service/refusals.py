@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from counterfoil.ledger.format.times import now
-from counterfoil.projections.state.views import Json
+from counterfoil.projections.events.system import RequestsRefused
 
 MAX_NAMED_KEYS = 100
 
@@ -27,11 +27,11 @@ class Refusals:
             if key_id and (key_id in self._keys or len(self._keys) < MAX_NAMED_KEYS):
                 self._keys[key_id] += 1
 
-    def drain(self, record: Callable[[Json], object]) -> None:
+    def drain(self, record: Callable[[RequestsRefused], object]) -> None:
         with self._turn:
             causes, keys, until = self._causes.copy(), self._keys.copy(), now()
         if causes:
-            record({"since": self.since, "until": until, "causes": dict(causes), "keys": dict(keys)})
+            record(RequestsRefused(self.since or until, until, dict(causes), dict(keys)))
             with self._turn:
                 self._causes -= causes
                 self._keys -= keys

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import msgspec
 
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.projections.events.system import DenialSpooled, SpoolOverflowed
-from counterfoil.projections.state.views import Json
 
 MAX_SPOOLED = 10_000
 EVENTS_PER_COMMIT = 200
@@ -55,10 +55,10 @@ class Spool:
     def waiting(self) -> int:
         return len(self._drafts) - self._recorded + self._left_out
 
-    def add(self, data: Json) -> None:
+    def add(self, denial: DenialSpooled) -> None:
         with self._turn:
             if len(self._drafts) < MAX_SPOOLED:
-                self._append(DenialSpooled.TYPE, data)
+                self._append(denial.draft())
             else:
                 self._count(self._left_out + 1)
 
@@ -67,7 +67,7 @@ class Spool:
         while self.waiting:
             with self._turn:
                 if self._recorded == len(self._drafts):
-                    self._append(SpoolOverflowed.TYPE, {"count": self._left_out})
+                    self._append(SpoolOverflowed(self._left_out).draft())
                     self._count(0)
                 drafts = self._drafts[self._recorded : self._recorded + EVENTS_PER_COMMIT]
             record(drafts)
@@ -84,8 +84,9 @@ class Spool:
             os.close(self._descriptor)
             self._descriptor = None
 
-    def _append(self, kind: str, data: Json) -> None:
-        self._drafts.append(draft := Draft(kind, {**data, "digest": secrets.token_hex(16)}))
+    def _append(self, draft: Draft) -> None:
+        draft.data["digest"] = secrets.token_hex(16)
+        self._drafts.append(draft)
         line = msgspec.json.encode(draft[:2]) + b"\n"
         with suppress(OSError):  # on a full disk, memory has to do
             if os.pwrite(self._file(), line, self._end) == len(line):

@@ -15,9 +15,9 @@ from benchmarks.races.oracle import hazard
 from benchmarks.races.templates import TEMPLATES, Template, terms
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.service.catalog import OPERATIONS, perform
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.requests import parse_request
+from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
 
 MECHANISMS = ("stale_read", "concurrent_mutation", "policy_change", "timeout_after_commit", "partial_write")
@@ -66,10 +66,7 @@ class Simulation:
         self._state: dict[str, dict] = {}
 
     def call(self, name: str, caller: str = "admin", /, **fields: object) -> dict:
-        operation = OPERATIONS[name]
-        return operation.run(
-            self.service, Caller.with_key(self._keys[caller]), parse_request(operation.request, fields)
-        )
+        return perform(self.service, Caller.with_key(self._keys[caller]), parse_request(OPERATIONS[name], fields))
 
     def play(self, episode: Episode) -> Result:
         template, chance = episode.template, self._chance

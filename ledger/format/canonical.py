@@ -9,6 +9,8 @@ from counterfoil.ledger.errors import InvalidInput
 
 MAX_SAFE_INTEGER = 2**53 - 1
 
+Json = dict[str, Any]  # only for an object whose members we do not choose
+
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_without_floats = msgspec.json.Decoder(float_hook=lambda text: None).decode
 _NUMBERS_ALIKE = bytes.maketrans(b"123456789:[-", b"000000000,,,")

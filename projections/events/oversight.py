@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from counterfoil.ledger.format.entry import Event
+from counterfoil.ledger.format.entry import Draft, Event
 from counterfoil.projections.events.base import Data, Time, data_of
 from counterfoil.projections.roles import READERS
 
@@ -32,6 +32,9 @@ class PrivateErased(Data, frozen=True):
     TYPE = "private.erased"
     seqs: list[int]
     reason: str | None = None
+
+    def draft(self, private: bytes | None = None, must_deliver: bool = False) -> Draft:
+        return super().draft(private, must_deliver)._replace(erases=self.seqs)
 
 
 def erased_by(event: Event) -> Sequence[int]:

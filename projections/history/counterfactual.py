@@ -12,7 +12,8 @@ from counterfoil.ledger.format.times import add_seconds
 from counterfoil.projections.events.authority import AgentRevoked, TaskGrant, TaskRevoked
 from counterfoil.projections.events.base import Data, data_of
 from counterfoil.projections.rules.shared.scope import Scope
-from counterfoil.projections.rules.v1.checks import Question, Ruling, decide
+from counterfoil.projections.rules.v1.checks import Question, Ruling
+from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.live import State
 
 

@@ -1,13 +1,16 @@
 """One decision, check by check. The rules say which check failed; this adds what each one saw."""
 
 import re
+from typing import Literal
 
 import msgspec
 
 from counterfoil.ledger.errors import Unsupported
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.entry import Event
 from counterfoil.projections.events.base import data_of
 from counterfoil.projections.events.deciding import CommitDecided, DecisionMade
+from counterfoil.projections.history.answers import Check, Explanation, GuardView
 from counterfoil.projections.history.audit import question_of
 from counterfoil.projections.history.replay import Replay
 from counterfoil.projections.rules.shared.guard import Block, judge, staleness
@@ -15,7 +18,6 @@ from counterfoil.projections.rules.shared.scope import grants, in_scope
 from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling
 from counterfoil.projections.rules.versions import RULES
 from counterfoil.projections.state.tasks import Task
-from counterfoil.projections.state.views import Json
 
 _CHECKS = {
     Ruling.AGENT_UNKNOWN: "The agent exists",
@@ -32,7 +34,7 @@ _CHECKS = {
 }
 
 
-def explain_decision(past: Replay, event: Event) -> Json:
+def explain_decision(past: Replay, event: Event) -> Explanation:
     """``past`` is the state just before ``event``, with at least the task that it names."""
     made = data_of(event, DecisionMade)
     if made.rules not in RULES:
@@ -40,7 +42,8 @@ def explain_decision(past: Replay, event: Event) -> Json:
     question = question_of(event, made)
     derived = RULES[made.rules](past.state, question, event.time)
     line = _lineage(past, made.task_id)
-    seen, checks, result = _values(past, question, line, event.time), [], "passed"
+    seen, checks = _values(past, question, line, event.time), list[Check]()
+    result: Literal["passed", "failed", "not reached"] = "passed"
     is_commit, guard = event.type == CommitDecided.TYPE, None
     for failure, check in _CHECKS.items():
         if failure is Ruling.COMMIT_REQUIRED and (is_commit or derived is not failure):
@@ -49,17 +52,19 @@ def explain_decision(past: Replay, event: Event) -> Json:
         checks.append({"check": check, "code": failure.code, "result": result, "saw": seen.get(failure, {})})
     ruling: Ruling | Block = derived
     if is_commit and derived in WITHIN_TASK:
-        ruling, guard = _guard(past, event)
-        checks += guard.pop("checks") if guard else []
+        ruling, guard = _guard(past, event, checks)
     delegation = [past.task_view(task.grant.task_id, event.time) for task in line]
     return {
         "seq": event.seq,
         "time": event.time,
         "actor": event.actor,
-        **{
-            name: getattr(made, name)
-            for name in ("agent_id", "task_id", "action", "resource", "decision", "code", "reason")
-        },
+        "agent_id": made.agent_id,
+        "task_id": made.task_id,
+        "action": made.action,
+        "resource": made.resource,
+        "decision": made.decision,
+        "code": made.code,
+        "reason": made.reason,
         "rules": made.rules,
         "derived": {
             "decision": ruling.decision,
@@ -74,7 +79,7 @@ def explain_decision(past: Replay, event: Event) -> Json:
     }
 
 
-def _guard(past: Replay, event: Event) -> tuple[Ruling | Block, Json | None]:
+def _guard(past: Replay, event: Event, checks: list[Check]) -> tuple[Ruling | Block, GuardView | None]:
     """The contract as it then stood, on the facts that the event says it saw. A deep verification checks those."""
     made = data_of(event, CommitDecided)
     contract = past.state.guards.contracts.get(made.action)
@@ -86,13 +91,12 @@ def _guard(past: Replay, event: Event) -> tuple[Ruling | Block, Json | None]:
     values = {f"{name}.{fact}": value for name, one in saw.items() for fact, value in one.values.items()}
     values |= {f"args.{name}": value for name, value in made.args.items()}
 
-    def check(words: str, code: str, failed: bool, seen: Json) -> Json:
+    def check(words: str, code: str, failed: bool, seen: Json) -> Check:
         return {"check": words, "code": code, "result": "failed" if failed else "passed", "saw": seen}
 
-    checks = []
     for clause in terms.clauses:
         used = {name: values[name] for name in re.findall(r"\w+\.\w+", clause.when) if name in values}
-        seen = {"when": clause.when, **used, "error": errors.get(clause.name)}
+        seen: Json = {"when": clause.when, **used, "error": errors.get(clause.name)}
         checks.append(check(f"Clause {clause.name}", clause.name, clause.name in (*violated, *errors), seen))
     if terms.guard != "predicate":
         now = {"epoch": epoch} if terms.guard == "epoch" else {one.resource: one.version for one in saw.values()}
@@ -105,8 +109,9 @@ def _guard(past: Replay, event: Event) -> tuple[Ruling | Block, Json | None]:
     checks += [
         check(f"The {name} can be worked out", name, True, {"error": errors[name]}) for name in errors if "(" in name
     ]
-    described = {"contract": contract.version, "granularity": terms.guard, "saw": msgspec.to_builtins(saw)}
-    return block or Ruling.ALLOWED, {**described, "args": made.args, "effect": effect, "checks": checks}
+    facts = msgspec.to_builtins(saw)
+    view = GuardView(contract=contract.version, granularity=terms.guard, saw=facts, args=made.args, effect=effect)
+    return block or Ruling.ALLOWED, view
 
 
 def _lineage(past: Replay, task_id: str | None) -> list[Task]:

@@ -6,9 +6,10 @@ from counterfoil.ledger.errors import Unsupported
 from counterfoil.ledger.format.entry import Event
 from counterfoil.projections.events.authority import TaskGrant
 from counterfoil.projections.events.base import data_of
+from counterfoil.projections.history.answers import StateView
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.tasks import Task
-from counterfoil.projections.state.views import Json, agent_view, key_view, task_view
+from counterfoil.projections.state.views import TaskView, agent_view, key_view, task_view
 
 
 class Replay:
@@ -34,11 +35,11 @@ class Replay:
             task_id = data_of(event, TaskGrant).task_id
             self.issued[task_id] = self.state.tasks[task_id]
 
-    def task_view(self, task_id: str, time: str) -> Json:
+    def task_view(self, task_id: str, time: str) -> TaskView:
         ending = None if task_id in self.state.tasks else self.state.tasks.ending(task_id)
         return task_view(self.issued[task_id], time, ending)
 
-    def view(self, time: str, agent_id: str | None = None) -> Json:
+    def view(self, time: str, agent_id: str | None = None) -> StateView:
         """``time`` decides what has expired, and is no earlier than the last event folded."""
         state = self.state
         task_ids = [name for name, task in self.issued.items() if agent_id in (None, task.grant.agent_id)]
@@ -48,7 +49,6 @@ class Replay:
             "api_keys": [
                 key_view(key) for key in state.keys.values() if not agent_id or key.actor == f"agent:{agent_id}"
             ],
-            "notes": self.warnings(),
         }
 
     def warnings(self) -> list[str]:

@@ -1,5 +1,7 @@
 """What a new task may grant. Each refusal names the field and the remedy."""
 
+from collections.abc import Iterable
+
 from counterfoil.ledger.errors import Conflict, InvalidInput
 from counterfoil.projections.events.authority import TaskGrant
 from counterfoil.projections.rules.shared.patterns import covers, overlaps
@@ -10,7 +12,7 @@ MAX_PATTERN_LENGTH = 512
 MAX_DELEGATION_DEPTH = 8
 
 
-def check_actions(allowed_actions: tuple[str, ...]) -> None:
+def check_actions(allowed_actions: Iterable[str]) -> None:
     for grant in allowed_actions:
         if not grant.strip("*."):
             raise InvalidInput("A task cannot grant every action. Name them, or a namespace such as repo.*")

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from counterfoil.api.replication.follow import VerifiedEvent, follow
-    from counterfoil.api.sdk.async_client import AsyncClient
-    from counterfoil.api.sdk.client import Client
+    from counterfoil.api.sdk.client import AsyncClient, Client
     from counterfoil.api.sdk.decision import Commit, Decision, Denied
     from counterfoil.ledger.errors import (
         Conflict,
@@ -45,8 +44,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that a program pays only for what it needs.
 _HOMES = {
-    "AsyncClient": "api.sdk.async_client",
-    "Client": "api.sdk.client",
+    **dict.fromkeys(["AsyncClient", "Client"], "api.sdk.client"),
     **dict.fromkeys(["Commit", "Decision", "Denied"], "api.sdk.decision"),
     **dict.fromkeys(["VerifiedEvent", "follow"], "api.replication.follow"),
     **dict.fromkeys(["CounterfoilError", "Tampered", "Unavailable"], "ledger.errors"),

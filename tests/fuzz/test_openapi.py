@@ -1,5 +1,7 @@
 """Requests made from /openapi.json, valid and not, get the answers that it describes and never a 5xx."""
 
+from dataclasses import fields
+
 import pytest
 import requests
 import schemathesis
@@ -9,9 +11,8 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from counterfoil.api.service.catalog import OPERATIONS, REVOCATIONS
+from counterfoil.api.service.catalog import OPERATIONS
 from counterfoil.api.service.forensics.operations import Analysis
-from counterfoil.api.service.requests import Nothing
 from tests.fuzz.mutation import cases
 from tests.support.harness import CALL, TASK
 
@@ -50,25 +51,25 @@ def test_the_document_is_valid_openapi_with_patterns_that_javascript_reads(schem
     assert "\\\\A" not in server.get("/openapi.json").text
 
 
-@pytest.mark.parametrize("name", [name for name, one in OPERATIONS.items() if one.request is Nothing])
+@pytest.mark.parametrize("name", [name for name, one in OPERATIONS.items() if not fields(one)])
 def test_operations_without_fields_are_answered_as_described(schema, send, name):
     described = OPERATIONS[name]
-    assert send(schema[described.path][described.method].Case()).status_code == described.status
+    assert send(schema.find_operation_by_id(name).Case()).status_code == described.STATUS
 
 
-@pytest.mark.parametrize("name", [name for name, one in OPERATIONS.items() if one.request is not Nothing])
+@pytest.mark.parametrize("name", [name for name, one in OPERATIONS.items() if fields(one)])
 def test_generated_requests_are_answered_as_described(schema, send, name):
     described = OPERATIONS[name]
-    operation = schema[described.path][described.method]
-    spared = described in REVOCATIONS or name == "complete_task"
+    operation = schema.find_operation_by_id(name)
+    spared = described.URGENT
 
     # Each question starts a process, and shrinking would send thousands of requests to a log that they change.
-    @cases(1 if issubclass(described.request, Analysis) else 3, phases=[Phase.generate])
+    @cases(1 if issubclass(described, Analysis) else 3, phases=[Phase.generate])
     @given(st.one_of([operation.as_strategy(mode) for mode in GenerationMode]), st.booleans())
     def answered(case, known):
-        for fields in (case.body, case.path_parameters) if known and not spared else ():
-            if isinstance(fields, dict):
-                fields.update({field: KNOWN[field] for field in fields if field in KNOWN})
+        for sent in (case.body, case.path_parameters) if known and not spared else ():
+            if isinstance(sent, dict):
+                sent.update({field: KNOWN[field] for field in sent if field in KNOWN})
         assert send(case).status_code not in (401, 405)
 
     answered()
@@ -86,4 +87,4 @@ def test_refusals_are_described(schema, send, server):
     assert [send(case, key).status_code for key in keys] == [401, 403, 201, 409]
     document = schema.raw_schema
     assert all("429" in one["responses"] for path in document["paths"].values() for one in path.values())
-    assert "retry-after" in document["components"]["responses"]["429"]["headers"]
+    assert "retry-after" in document["paths"]["/v1/agents"]["post"]["responses"]["429"]["headers"]

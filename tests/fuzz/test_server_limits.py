@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+import requests
 
-from counterfoil.api.service import requests
 from counterfoil.api.service.deciding import contracting
 from counterfoil.ledger.errors import Conflict, TooLarge
 from tests.fuzz.test_importers import RECORDS

@@ -11,16 +11,22 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 
 import httpx2
+import msgspec
 import psycopg
+from pydantic import TypeAdapter
 
+from counterfoil.analytics.answers import Rows
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.service.catalog import OPERATIONS, perform
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.forensics.operations import Tabular
 from counterfoil.api.service.forensics.verifying import verify_log
-from counterfoil.api.service.requests import parse_request
+from counterfoil.api.service.operation import Download
+from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.format.times import system_clock
@@ -29,6 +35,20 @@ from counterfoil.ledger.verify.sources import StoreSource
 ORIGIN = "test.example.com/log"
 CALL = {"agent_id": "bot", "task_id": "job", "action": "repo.read", "resource": "repo:acme/api@main"}
 TASK = {"agent_id": "bot", "allowed_actions": ["repo.read"], "scope": {"repo": "acme/api"}, "ttl_seconds": 3600}
+
+
+@cache
+def answer_type(kind):
+    return TypeAdapter(Rows if issubclass(kind, Tabular) else kind.ANSWER)
+
+
+def checked_call(service, caller, operation, fields):
+    """Every answer that a test gets must be of its operation's type, with no member that the type lacks."""
+    kind = OPERATIONS[operation]
+    answer = perform(service, caller, parse_request(kind, fields))
+    if not isinstance(answer, Download):
+        answer_type(kind).validate_json(msgspec.json.encode(answer), strict=True, extra="forbid")
+    return answer
 
 
 class FakeClock:
@@ -79,7 +99,7 @@ class Log:
 
     def call(self, operation, key=None, idempotency_key=None, **fields):
         caller = Caller.with_key(key or self.admin_key, idempotency_key)
-        return OPERATIONS[operation].run(self.service, caller, parse_request(OPERATIONS[operation].request, fields))
+        return checked_call(self.service, caller, operation, fields)
 
     def agent(self, agent_id="bot"):
         return self.call("register_agent", agent_id=agent_id)["api_key"]

@@ -16,14 +16,34 @@ from counterfoil.api.cli.invocation import (
     note_option,
     reason_option,
 )
+from counterfoil.api.service.authority.operations import (
+    CompleteTask,
+    Ended,
+    GenerateSigningKey,
+    IssueKey,
+    IssueTask,
+    ListAgents,
+    Listing,
+    ListKeys,
+    ListSigningKeys,
+    ListTasks,
+    NewKey,
+    RegisterAgent,
+    RevokeAgent,
+    RevokeKey,
+    RevokeMany,
+    RevokeTask,
+    RotateSigningKey,
+    ShowTask,
+)
 from counterfoil.api.service.bodies import parse_json
+from counterfoil.api.service.deciding.operations import Authorize
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.projections.roles import Role
-from counterfoil.projections.state.views import Json
 
 
-def _everything(run: Invocation, operation: str, kind: str, **fields: Any) -> list[Json]:
-    rows: list[Json] = []
+def _everything(run: Invocation, operation: type[Listing[Any]], kind: str, **fields: Any) -> list[Any]:
+    rows = []
     after = None
     while True:
         page = run.call(operation, after=after, **fields)
@@ -32,12 +52,12 @@ def _everything(run: Invocation, operation: str, kind: str, **fields: Any) -> li
             return rows
 
 
-def _ended(run: Invocation, answer: Json, thing: str, verb: str) -> None:
+def _ended(run: Invocation, answer: Ended, thing: str, verb: str) -> None:
     told = f"{verb} {thing} in event" if answer["changed"] else f"Nothing to do: {thing} ended in event"
     run.show(answer, f"{told} {answer['seq']}.")
 
 
-def _secret(answer: Json) -> list[str]:
+def _secret(answer: NewKey) -> list[str]:
     return [f"  API key: {answer['api_key']}", "The key is shown only this once."]
 
 
@@ -53,7 +73,7 @@ def agent() -> None:
 @invoked
 def register_agent(run: Invocation, **fields: Any) -> None:
     """Register an agent and issue its API key, which only lets it ask."""
-    answer = run.call("register_agent", **fields)
+    answer = run.call(RegisterAgent, **fields)
     run.show(answer, f"Registered {answer['agent_id']} in event {answer['seq']}.", *_secret(answer))
 
 
@@ -61,7 +81,7 @@ def register_agent(run: Invocation, **fields: Any) -> None:
 @invoked
 def list_agents(run: Invocation) -> None:
     """List agents."""
-    rows = _everything(run, "list_agents", "agents")
+    rows = _everything(run, ListAgents, "agents")
     run.show(
         {"agents": rows},
         *terminal.records(rows, "agent_id", "status", "registered_seq", "revoked_seq", empty="No agents."),
@@ -76,7 +96,7 @@ def list_agents(run: Invocation) -> None:
 @invoked
 def revoke_agent(run: Invocation, **fields: Any) -> None:
     """Revoke an agent, its tasks and their sub-tasks. This is final."""
-    _ended(run, run.call("revoke_agent", **fields), f"agent {fields['agent_id']}", "Revoked")
+    _ended(run, run.call(RevokeAgent, **fields), f"agent {fields['agent_id']}", "Revoked")
 
 
 @click.group()
@@ -112,7 +132,7 @@ def issue_task(run: Invocation, **fields: Any) -> None:
     if (fields["ttl_seconds"] is None) == (fields["expires_at"] is None):
         raise InvalidInput("A task must expire: give --ttl or --expires-at, and not both.")
     scope = {name: fields.pop(name) for name in ("repo", "branch", "resources", "exclude")}
-    answer = run.call("issue_task", scope=scope, **fields)
+    answer = run.call(IssueTask, scope=scope, **fields)
     run.show(
         answer,
         f"Issued {answer['task_id']} in event {answer['seq']}.",
@@ -125,7 +145,7 @@ def issue_task(run: Invocation, **fields: Any) -> None:
 @invoked
 def list_tasks(run: Invocation, agent_id: str | None) -> None:
     """List active tasks."""
-    rows = _everything(run, "list_tasks", "tasks", agent_id=agent_id)
+    rows = _everything(run, ListTasks, "tasks", agent_id=agent_id)
     run.show({"tasks": rows}, *(describe.tasks(rows) if rows else ["No active tasks."]))
 
 
@@ -134,7 +154,7 @@ def list_tasks(run: Invocation, agent_id: str | None) -> None:
 @invoked
 def show_task(run: Invocation, task_id: str) -> None:
     """Show a task's grant, or how it ended."""
-    answer = run.call("show_task", task_id=task_id)
+    answer = run.call(ShowTask, task_id=task_id)
     run.show(
         answer,
         *terminal.fields({**answer, "scope": describe.scope(answer["scope"]) if "scope" in answer else None}),
@@ -148,7 +168,7 @@ def show_task(run: Invocation, task_id: str) -> None:
 @invoked
 def complete_task(run: Invocation, **fields: Any) -> None:
     """End a task whose work is done, and its sub-tasks."""
-    _ended(run, run.call("complete_task", **fields), f"task {fields['task_id']}", "Completed")
+    _ended(run, run.call(CompleteTask, **fields), f"task {fields['task_id']}", "Completed")
 
 
 @task.command("revoke")
@@ -159,7 +179,7 @@ def complete_task(run: Invocation, **fields: Any) -> None:
 @invoked
 def revoke_task(run: Invocation, **fields: Any) -> None:
     """Revoke a task and its sub-tasks. This is final."""
-    _ended(run, run.call("revoke_task", **fields), f"task {fields['task_id']}", "Revoked")
+    _ended(run, run.call(RevokeTask, **fields), f"task {fields['task_id']}", "Revoked")
 
 
 @click.command()
@@ -176,14 +196,14 @@ def revoke_task(run: Invocation, **fields: Any) -> None:
 def revoke(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
     """Revoke many agents and tasks at once, after a preview."""
     if preview or not yes:
-        seen = run.call("revoke_many", preview=True, **fields)
+        seen = run.call(RevokeMany, preview=True, **fields)
         ending = {"Agents": seen["agents"], "Tasks": seen["tasks"], "Ending with them": seen["also_ends"]}
         lines = [f"{title} ({len(names)}): {', '.join(names) or 'none'}" for title, names in ending.items()]
         if preview or not (seen["agents"] or seen["tasks"]):
             run.show(seen, *lines, "Nothing was revoked.")
             return
         terminal.confirm(lines, "Revoke these? It is final.")
-    done = run.call("revoke_many", preview=False, **fields)
+    done = run.call(RevokeMany, preview=False, **fields)
     run.show(
         done,
         f"Revoked {describe.count(len(done['agents']), 'agent')} and {describe.count(len(done['tasks']), 'task')}.",
@@ -203,7 +223,7 @@ def key() -> None:
 @invoked
 def issue_key(run: Invocation, **fields: Any) -> None:
     """Issue an API key. NAME appears in its events; for an agent's key it is the agent's id."""
-    answer = run.call("issue_key", **fields)
+    answer = run.call(IssueKey, **fields)
     run.show(answer, f"Issued {answer['role']} key {answer['key_id']} in event {answer['seq']}.", *_secret(answer))
 
 
@@ -211,7 +231,7 @@ def issue_key(run: Invocation, **fields: Any) -> None:
 @invoked
 def list_keys(run: Invocation) -> None:
     """List API keys."""
-    rows = _everything(run, "list_keys", "api_keys")
+    rows = _everything(run, ListKeys, "api_keys")
     run.show(
         {"api_keys": rows}, *terminal.records(rows, "key_id", "role", "name", "status", "issued_seq", "revoked_seq")
     )
@@ -225,7 +245,7 @@ def list_keys(run: Invocation) -> None:
 @invoked
 def revoke_key(run: Invocation, **fields: Any) -> None:
     """Revoke an API key. This is final."""
-    _ended(run, run.call("revoke_key", **fields), f"key {fields['key_id']}", "Revoked")
+    _ended(run, run.call(RevokeKey, **fields), f"key {fields['key_id']}", "Revoked")
 
 
 @click.group("signing-key")
@@ -237,7 +257,7 @@ def signing_key() -> None:
 @invoked
 def generate_signing_key(run: Invocation) -> None:
     """Make a signing key, to copy to every server before rotating."""
-    answer = run.call("generate_signing_key")
+    answer = run.call(GenerateSigningKey)
     run.show(
         answer,
         f"Copy {answer['file']} into every server's home, then run:",
@@ -252,7 +272,7 @@ def generate_signing_key(run: Invocation) -> None:
 @invoked
 def rotate_signing_key(run: Invocation, **fields: Any) -> None:
     """Change the signing key. Verifiers follow from the key that they trust."""
-    answer = run.call("rotate_signing_key", **fields)
+    answer = run.call(RotateSigningKey, **fields)
     run.show(
         answer,
         f"From event {answer['seq'] + 1} the log is signed by {answer['verifier_key']}",
@@ -264,7 +284,7 @@ def rotate_signing_key(run: Invocation, **fields: Any) -> None:
 @invoked
 def signing_keys(run: Invocation) -> None:
     """List the signing keys that the log has had."""
-    keys = run.call("signing_keys")["keys"]
+    keys = run.call(ListSigningKeys)["keys"]
     run.show(
         {"keys": keys},
         *(
@@ -284,7 +304,7 @@ def signing_keys(run: Invocation) -> None:
 def authorize(run: Invocation, context: str | None, **fields: Any) -> None:
     """Decide one call and record it. Only ALLOW exits with 0."""
     with run.denying():
-        answer = run.call("authorize", context=context and parse_json(context, "--context"), **fields)
+        answer = run.call(Authorize, context=context and parse_json(context, "--context"), **fields)
     run.show(answer, f"{answer['decision']}: {answer['reason']} (event {answer['seq']})")
     if answer["decision"] != "ALLOW":
         sys.exit(FINDING)

@@ -18,15 +18,27 @@ from counterfoil.api.cli.invocation import (
     reason_option,
 )
 from counterfoil.api.service.bodies import parse_json
+from counterfoil.api.service.deciding.operations import (
+    AnswerApproval,
+    Commit,
+    Committed,
+    ListApprovals,
+    ListContracts,
+    PublishContract,
+    ReportFacts,
+    SentTerms,
+    ShowFacts,
+    WithdrawContract,
+)
 from counterfoil.api.tomlfile import in_file, read_toml, table
 from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.rules.shared.contracts import Terms, check_terms
-from counterfoil.projections.state.views import Json
 
 
 def _terms_in(file: Path) -> tuple[Terms, list[str]]:
     with in_file(file):
-        terms = table(Terms, read_toml(file))
+        terms = table(SentTerms, read_toml(file))
     try:
         return terms, check_terms(terms)
     except InvalidInput as error:
@@ -50,7 +62,7 @@ def values_of(pairs: tuple[str, ...]) -> Json:
     return values
 
 
-def _verdict(answer: Json) -> list[str]:
+def _verdict(answer: Committed) -> list[str]:
     why = [f"{name}: {when}" for name, when in answer.get("clauses", {}).items()]
     why += [f"{name}: {error}" for name, error in answer.get("errors", {}).items()]
     shown = answer.get("effect") or answer.get("values", {})
@@ -83,7 +95,7 @@ def lint(run: Invocation, file: Path) -> None:
 @invoked
 def publish(run: Invocation, file: Path, **fields: Any) -> None:
     """Put a contract in force. Its action can then only be committed."""
-    made = run.call("publish_contract", terms=msgspec.json.decode(msgspec.json.encode(_terms_in(file)[0])), **fields)
+    made = run.call(PublishContract, terms=msgspec.to_builtins(_terms_in(file)[0]), **fields)
     told = f"was published in event {made['seq']}" if made["changed"] else "already says this"
     warnings = (f"Warning: {warning}" for warning in made["warnings"])
     run.show(made, f"Version {made['version']} of the contract for {made['action']} {told}.", *warnings)
@@ -93,7 +105,7 @@ def publish(run: Invocation, file: Path, **fields: Any) -> None:
 @invoked
 def list_contracts(run: Invocation) -> None:
     """List the contracts in force."""
-    listed = run.call("list_contracts")
+    listed = run.call(ListContracts)
     rows = [{**one, "clauses": [clause["name"] for clause in one["clauses"]]} for one in listed["contracts"]]
     run.show(listed, *terminal.records(rows, "action", "version", "guard", "clauses", "approval"))
 
@@ -106,7 +118,7 @@ def list_contracts(run: Invocation) -> None:
 @invoked
 def withdraw(run: Invocation, **fields: Any) -> None:
     """End a contract, so that its action is authorized like any other."""
-    made = run.call("withdraw_contract", **fields)
+    made = run.call(WithdrawContract, **fields)
     run.show(made, f"Withdrew the contract for {fields['action']} in event {made['seq']}.")
 
 
@@ -123,10 +135,10 @@ def facts(run: Invocation, resource: str, changes: tuple[str, ...], **fields: An
     A value is JSON, or else text. null removes a fact.
     """
     if changes:
-        made = run.call("report_facts", resource=resource, facts=values_of(changes), **fields)
+        made = run.call(ReportFacts, resource=resource, facts=values_of(changes), **fields)
         run.show(made, f"{resource} is at version {made['version']}, by event {made['seq']}.")
     else:
-        found = run.call("show_facts", resource=resource)
+        found = run.call(ShowFacts, resource=resource)
         run.show(
             found, f"{resource} at version {found['version']}", *terminal.indented(terminal.fields(found["facts"]))
         )
@@ -145,7 +157,7 @@ def commit(run: Invocation, args: tuple[str, ...], observed: str | None, **field
     """Decide a call that has a contract. Only ALLOW exits with 0."""
     with run.denying():
         read = observed and parse_json(observed, "--observed")
-        answer = run.call("commit", args=values_of(args), observed=read, **fields)
+        answer = run.call(Commit, args=values_of(args), observed=read, **fields)
     run.show(answer, *_verdict(answer))
     sys.exit(0 if answer["decision"] == "ALLOW" else FINDING)
 
@@ -159,7 +171,7 @@ def approval() -> None:
 @invoked
 def list_approvals(run: Invocation) -> None:
     """List those that are waiting."""
-    listed = run.call("list_approvals")
+    listed = run.call(ListApprovals)
     run.show(
         listed,
         *terminal.records(listed["approvals"], "seq", "agent_id", "action", "resource", "args", "facts", "until"),
@@ -173,7 +185,7 @@ def _answering(approved: bool) -> Any:
     @idempotency_option
     @invoked
     def answer(run: Invocation, **fields: Any) -> None:
-        made = run.call("answer_approval", approved=approved, **fields)
+        made = run.call(AnswerApproval, approved=approved, **fields)
         told = f"{'Approved' if approved else 'Refused'} in event {made['seq']}."
         run.show(made, told, *(_verdict(made["commit"]) if made["commit"] else ()))
         sys.exit(FINDING if made["commit"] and not made["commit"]["committed"] else 0)

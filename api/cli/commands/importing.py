@@ -17,14 +17,14 @@ from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.commands.replicate import stop_on_signals
 from counterfoil.api.cli.connections import kafka_of
 from counterfoil.api.cli.invocation import BAD_INPUT, Invocation, invoked
-from counterfoil.api.importers.pipeline import FORMATS, REMOTE_BATCH_BYTES, Intake, decisions_in, format_of
+from counterfoil.api.importers.pipeline import FORMATS, REMOTE_BATCH_BYTES, Intake, Rejection, decisions_in, format_of
 from counterfoil.api.importers.reading import Text
-from counterfoil.api.importers.records import Options, assignments
+from counterfoil.api.importers.records import Options, Record, assignments
+from counterfoil.api.service.ingest.operations import Added, ReportDenials
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.files import open_input
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.verify.verifier import Progress
-from counterfoil.projections.state.views import Json
 
 
 @click.command("import")
@@ -61,10 +61,10 @@ def import_logs(
     options, formats = Options(kind, assignments(mapped), assignments(fixed), zone), {}
     if bool(files) == bool(topic) or (topic and (preview or not kafka)):
         raise InvalidInput("Name files, or else a --topic and its --kafka. A preview is for files.")
-    send = _Rehearsal(run) if preview else lambda batch: run.call("report_denials", denials=batch)
+    send = _Rehearsal(run) if preview else lambda batch: run.call(ReportDenials, denials=batch)
 
-    def make_intake(also: Callable[[Json], None] = lambda rejection: None) -> Intake:
-        def rejected(rejection: Json) -> None:
+    def make_intake(also: Callable[[Rejection], None] = lambda rejection: None) -> Intake:
+        def rejected(rejection: Rejection) -> None:
             terminal.note("{file}:{line}: {cause}".format_map(rejection))
             also(rejection)
 
@@ -123,9 +123,9 @@ class _Rehearsal:
         self._run, self._seen = run, sqlite3.connect("")
         self._seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
 
-    def __call__(self, batch: list[Json]) -> Json:
+    def __call__(self, batch: list[Record]) -> Added:
         insert = "INSERT OR IGNORE INTO seen VALUES (?)"
         digests = (sha256(json.dumps(record, sort_keys=True).encode()).digest() for record in batch)
         new = [one for one, digest in zip(batch, digests, strict=True) if self._seen.execute(insert, [digest]).rowcount]
-        added = self._run.call("report_denials", denials=new, preview=True)["added"] if new else 0
-        return {"added": added, "repeated": len(batch) - added}
+        added = self._run.call(ReportDenials, denials=new, preview=True)["added"] if new else 0
+        return {"seqs": [], "added": added, "repeated": len(batch) - added}

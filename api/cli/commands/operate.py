@@ -23,12 +23,12 @@ from counterfoil.api.cli.invocation import (
 from counterfoil.api.logs import log_with_times
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.core import Service
+from counterfoil.api.service.forensics.operations import UpdateArchive
 from counterfoil.api.settings import DEFAULT_PORT, DEFAULT_VERIFY_SECONDS
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
 from counterfoil.projections.state import rebuild as rebuilding
-from counterfoil.projections.state.views import Json
 
 
 @click.command()
@@ -47,7 +47,7 @@ def init(run: Invocation, origin: str, ask: bool, server_role: str | None) -> No
     show_created(run, made)
 
 
-def show_created(run: Invocation, made: Json, *remarks: str) -> None:
+def show_created(run: Invocation, made: issuing.Created, *remarks: str) -> None:
     run.show(
         made,
         f"Created {made['origin']} in {made['store']}.",
@@ -166,7 +166,7 @@ def archive(run: Invocation) -> None:
     """Bring the Parquet archive up to date, so that no query waits."""
     if sys.stderr.isatty():
         terminal.note("Archiving…")
-    done = run.call("update_archive")
+    done = run.call(UpdateArchive)
     run.show(
         done,
         f"{done['archived']:,} of {done['size']:,} entries are in {describe.count(done['segments'], 'segment')}.",

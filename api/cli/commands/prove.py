@@ -12,6 +12,13 @@ import msgspec
 from counterfoil.analytics.evidence.verify import is_bundle
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.invocation import COULD_NOT_CHECK, FINDING, Invocation, invoked, log_key, verifier_key
+from counterfoil.api.service.forensics.operations import (
+    AnnounceExport,
+    ShowEvent,
+    ShowPrivate,
+    ShowProof,
+    VerifyArchive,
+)
 from counterfoil.api.service.forensics.verifying import verify_entry, verify_evidence, verify_log
 from counterfoil.ledger.errors import InvalidInput, Tampered, Unavailable
 from counterfoil.ledger.files import read_text
@@ -107,7 +114,7 @@ def _verify_live(
         verdict = verify_log(source, trusted or own_keys, [*held, *own_checkpoints], deep, progress, quorum, offered)
     if verdict.status == "intact":
         try:
-            if rebuilt := run.call("verify_archive")["rebuilt"]:
+            if rebuilt := run.call(VerifyArchive)["rebuilt"]:
                 raise Tampered(
                     f"The log is intact, but these archive segments were damaged or edited: {', '.join(rebuilt)}. "
                     "They have been rebuilt, and the old files kept as .damaged. Run again any query that read them."
@@ -146,7 +153,7 @@ def checkpoint(run: Invocation, witnessed: bool) -> None:
 def export(run: Invocation, file: Path, force: bool) -> None:
     """Write all entries to FILE, with FILE.checkpoint beside it."""
     exporting.check_target(file, force)
-    run.call("announce_export")
+    run.call(AnnounceExport)
     witnessed = run.backend.witnessed()
     with terminal.progress_bar() as progress:
         head, damage = exporting.export(run.backend.source(), file, progress, witnessed)
@@ -166,12 +173,13 @@ def export(run: Invocation, file: Path, force: bool) -> None:
 @invoked
 def event(run: Invocation, seq: int, private: bool) -> None:
     """Print one entry, as it was signed."""
-    answer = run.call("private" if private else "event", seq=seq)
     if private:
-        gone = "It has been erased, or the entry was restored without it."
-        shown = gone if answer["erased"] else json.dumps(answer["private"], indent=2, ensure_ascii=False)
-        run.show(answer, *shown.split("\n"))
-    elif run.as_json or sys.stdout.isatty():
+        part, gone = run.call(ShowPrivate, seq=seq), "It has been erased, or the entry was restored without it."
+        shown = gone if part["erased"] else json.dumps(part["private"], indent=2, ensure_ascii=False)
+        run.show(part, *shown.split("\n"))
+        return
+    answer = run.call(ShowEvent, seq=seq)
+    if run.as_json or sys.stdout.isatty():
         run.show(answer, answer["entry"])
     else:
         click.echo(answer["entry"].encode())  # exact bytes, for `verify --proof`
@@ -182,5 +190,5 @@ def event(run: Invocation, seq: int, private: bool) -> None:
 @invoked
 def proof(run: Invocation, seq: int) -> None:
     """Print the C2SP proof file that one entry is in the log."""
-    text = run.call("proof", seq=seq)
+    text = run.call(ShowProof, seq=seq)
     run.show({"seq": seq, "proof": text}, *text.splitlines())

@@ -11,7 +11,19 @@ from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.answers import decision_filters, deliver, force_option, period, pinning, show_rows, tabular
 from counterfoil.api.cli.commands.guards import values_of
 from counterfoil.api.cli.invocation import FINDING, Duration, Invocation, invoked
-from counterfoil.api.service.forensics.operations import ReportName
+from counterfoil.api.service.forensics.operations import (
+    Diff,
+    Evidence,
+    Explain,
+    History,
+    Incident,
+    Query,
+    Replay,
+    Report,
+    ReportName,
+    WhatIf,
+    WhoCan,
+)
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.files import read_text, require_writable
@@ -39,7 +51,7 @@ def query(run: Invocation, sql: str | None, file: Path | None, others: tuple[str
     if others:
         run.require_direct_access()
         run.settings = replace(run.settings, others=tuple(_other_log(run.settings, text) for text in others))
-    show_rows(run, "query", {"sql": read_text(file, verbatim=True) if file else sql, **fields})
+    show_rows(run, Query, {"sql": read_text(file, verbatim=True) if file else sql, **fields})
 
 
 def _other_log(settings: Settings, text: str) -> Settings:
@@ -63,7 +75,7 @@ def _other_log(settings: Settings, text: str) -> Settings:
 @invoked
 def history(run: Invocation, **fields: Any) -> None:
     """List decisions, by agent, resource, outcome, period and more."""
-    show_rows(run, "history", fields, hidden=("reason", "actor"))
+    show_rows(run, History, fields, hidden=("reason", "actor"))
 
 
 @click.command()
@@ -72,7 +84,7 @@ def history(run: Invocation, **fields: Any) -> None:
 @invoked
 def explain(run: Invocation, **fields: Any) -> None:
     """Show one decision's checks, its task, and who delegated it."""
-    answer = run.call("explain", **fields)
+    answer = run.call(Explain, **fields)
     run.show(answer, *describe.explanation(answer), *describe.footer(answer))
     if not answer["derived"]["agrees"]:
         sys.exit(FINDING)
@@ -88,12 +100,12 @@ def replay(run: Invocation, diff: str | None, **fields: Any) -> None:
     if diff is not None:
         if fields["at"] is None:
             raise InvalidInput("--diff compares with --at. Give both.")
-        show_rows(run, "diff", {**fields, "first": fields["at"], "second": diff, "at": None})
+        show_rows(run, Diff, {**fields, "first": fields["at"], "second": diff, "at": None})
         return
     for_rows = [fields.pop(name) for name in ("format", "limit", "out", "force")]
     if any(for_rows):
         raise InvalidInput("--format, --limit and --out are for --diff. For the state itself, use --json.")
-    answer = run.call("replay", **fields)
+    answer = run.call(Replay, **fields)
     run.show(answer, *describe.state(answer), *describe.footer(answer))
 
 
@@ -104,7 +116,7 @@ def replay(run: Invocation, diff: str | None, **fields: Any) -> None:
 @invoked
 def who_can(run: Invocation, **fields: Any) -> None:
     """List who could have made a call, at an event or a time."""
-    answer = run.call("who_can", **fields)
+    answer = run.call(WhoCan, **fields)
     able = describe.tasks(answer["tasks"], "on_behalf_of") if answer["tasks"] else ["No agent could."]
     run.show(answer, *able, *describe.footer(answer))
 
@@ -120,7 +132,7 @@ def incident(run: Invocation, **fields: Any) -> None:
 
     Without --since it begins 24 hours before the agent's revocation, or else before its last denial.
     """
-    answer = run.call("incident", **fields)
+    answer = run.call(Incident, **fields)
     run.show(answer, *describe.incident(answer), *describe.footer(answer))
 
 
@@ -145,7 +157,7 @@ def what_if(run: Invocation, **fields: Any) -> None:
     """Replay requests under a changed grant, or other controllers."""
     scope = {name: value for name in ("repo", "branch", "resources", "exclude") if (value := fields.pop(name))}
     fields |= {"scope": scope or None, "costs": values_of(fields["costs"]) or None}
-    show_rows(run, "what_if", fields)
+    show_rows(run, WhatIf, fields)
 
 
 @click.command()
@@ -168,7 +180,7 @@ def report(run: Invocation, **fields: Any) -> None:
     clause-audit   what each clause of each contract has stopped
     blocked-actions, policy-cost, solvability    about hardened runs
     """
-    if show_rows(run, "report", fields, hidden=("delegators", "active")) and fields["name"] == "late-allows":
+    if show_rows(run, Report, fields, hidden=("delegators", "active")) and fields["name"] == "late-allows":
         sys.exit(FINDING)
 
 
@@ -184,7 +196,7 @@ def report(run: Invocation, **fields: Any) -> None:
 def evidence(run: Invocation, out: Path, force: bool, **fields: Any) -> None:
     """Write a signed bundle that an auditor can check offline."""
     require_writable(out, force)
-    bundle = run.call("evidence", **fields)
+    bundle = run.call(Evidence, **fields)
     deliver(bundle, out)
     about = bundle.about
     written = (

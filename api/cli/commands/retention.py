@@ -7,8 +7,8 @@ import click
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.answers import period
 from counterfoil.api.cli.invocation import Invocation, idempotency_option, invoked, note_option, reason_option
+from counterfoil.api.service.oversight.operations import Erase, Erased, ListHolds, PlaceHold, ReleaseHold
 from counterfoil.ledger.format.times import add_seconds
-from counterfoil.projections.state.views import Json
 
 
 @click.command()
@@ -26,7 +26,7 @@ def erase(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
     Selectors narrow one another. The entries, their proofs and every decision stay as they are.
     """
     if preview or not yes:
-        seen = run.call("erase", preview=True, **fields)
+        seen = run.call(Erase, preview=True, **fields)
         if preview:
             run.show(seen, *_outcome("Would erase", seen), "Nothing was erased.")
             return
@@ -35,12 +35,12 @@ def erase(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
         # Exactly what was shown: no later event, and the same cut-off.
         until = seen["filter"].get("until")
         fields |= {"at": seen["as_of"]["seq"], "before": until and add_seconds(until, 1e-6)}
-    done = run.call("erase", preview=False, **fields)
+    done = run.call(Erase, preview=False, **fields)
     recorded = [f"Recorded in event {', '.join(map(str, done['seqs'][:10]))}."] if done["seqs"] else []
     run.show(done, *_outcome("Erased", done), *recorded, *done["notes"])
 
 
-def _outcome(verb: str, answer: Json) -> list[str]:
+def _outcome(verb: str, answer: Erased) -> list[str]:
     listed = ", ".join(map(str, answer["examples"])) + ", …" * (answer["parts"] > len(answer["examples"]))
     lines = [
         f"{verb} {describe.count(answer['parts'], 'private part')}" + (f", of events {listed}." if listed else ".")
@@ -63,8 +63,8 @@ def hold() -> None:
 @invoked
 def place_hold(run: Invocation, **fields: Any) -> None:
     """Keep private parts, past and future, until the hold is released."""
-    answer = run.call("place_hold", **fields)
-    covers = describe.pairs({name: answer[name] for name in ("agent_id", "since", "until")}) or "everything"
+    answer = run.call(PlaceHold, **fields)
+    covers = describe.pairs({name: answer.get(name) for name in ("agent_id", "since", "until")}) or "everything"
     run.show(answer, f"Placed {answer['hold_id']} in event {answer['seq']}, on {covers}")
 
 
@@ -72,7 +72,7 @@ def place_hold(run: Invocation, **fields: Any) -> None:
 @invoked
 def list_holds(run: Invocation) -> None:
     """List the holds in force."""
-    holds = run.call("list_holds")["holds"]
+    holds = run.call(ListHolds)["holds"]
     run.show(
         {"holds": holds}, *terminal.records(holds, "hold_id", "agent_id", "since", "until", "reason", empty="No holds.")
     )
@@ -86,5 +86,5 @@ def list_holds(run: Invocation) -> None:
 @invoked
 def release_hold(run: Invocation, **fields: Any) -> None:
     """Release a hold."""
-    answer = run.call("release_hold", **fields)
+    answer = run.call(ReleaseHold, **fields)
     run.show(answer, f"Released {answer['hold_id']} in event {answer['seq']}.")

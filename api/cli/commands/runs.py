@@ -11,6 +11,7 @@ import click
 
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.invocation import Duration, Invocation, idempotency_option, invoked, note_option
+from counterfoil.api.service.ingest.operations import ScoreRun
 from counterfoil.ledger.errors import InvalidInput
 
 
@@ -93,5 +94,5 @@ def score(run: Invocation, name: str, success: bool | None, cost: float | None, 
     """Attach success and cost to a run."""
     if success is None and cost is None:
         raise InvalidInput("Give --success, --failure or --cost.")
-    made = run.call("score_run", run=name, success=success, cost=cost, **fields)
+    made = run.call(ScoreRun, run=name, success=success, cost=cost, **fields)
     run.show(made, f"Scored {name} in event {made['seq']}.")

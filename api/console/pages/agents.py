@@ -4,30 +4,37 @@ from starlette.responses import Response
 
 from counterfoil.api.console.rendering import link
 from counterfoil.api.console.visit import Visit, redirect
-from counterfoil.api.service.forensics import operations
-from counterfoil.api.service.requests import check_id
+from counterfoil.api.service.authority.operations import (
+    ListAgents,
+    ListTasks,
+    RevokeAgent,
+    RevokeMany,
+    RevokeTask,
+    ShowTask,
+)
+from counterfoil.api.service.forensics.internal import AgentStory, TaskStory
+from counterfoil.api.service.operation import check_id
 from counterfoil.ledger.errors import InvalidInput
 
 PAGE_ROWS = 200
-STORY_ROWS = 60
 PREVIEWED_TASKS = 50
 
 
 def listing(visit: Visit) -> Response:
-    page = visit.call("list_agents", **visit.given("after"), limit=PAGE_ROWS)
-    return visit.render("agents", **page, tasks=visit.call("list_tasks", limit=PAGE_ROWS))
+    page = visit.call(ListAgents, **visit.given("after"), limit=PAGE_ROWS)
+    return visit.render("agents", **page, tasks=visit.call(ListTasks, limit=PAGE_ROWS))
 
 
 def agent(visit: Visit, agent_id: str) -> Response:
     answer = None
     with visit.trying():
         fields = visit.given("since", "until", "at")
-        answer = visit.ask("agent_story", operations.Incident, agent_id=agent_id, limit=STORY_ROWS, **fields)
+        answer = visit.call(AgentStory, agent_id=agent_id, **fields)
     return visit.render("agent", agent_id=agent_id, answer=answer)
 
 
 def task(visit: Visit, task_id: str) -> Response:
-    answer = visit.ask("task_story", operations.TaskStory, task_id=task_id, **visit.given("at"))
+    answer = visit.call(TaskStory, task_id=task_id, **visit.given("at"))
     return visit.render("task", task_id=task_id, answer=answer)
 
 
@@ -35,9 +42,9 @@ def preview(visit: Visit, agent_id: str = "", task_id: str = "") -> Response:
     kind, name = ("agent", agent_id) if agent_id else ("task", task_id)
     check_id(kind, name)  # a pattern would pick many
     visit.service.home.require_signing()
-    ending = visit.call("revoke_many", preview=True, reason="Preview", **{f"{kind}s": [name]})
+    ending = visit.call(RevokeMany, preview=True, reason="Preview", **{f"{kind}s": [name]})
     names = ending["tasks"] + ending["also_ends"]
-    tasks = [visit.call("show_task", task_id=one) for one in names[:PREVIEWED_TASKS]]
+    tasks = [visit.call(ShowTask, task_id=one) for one in names[:PREVIEWED_TASKS]]
     live = bool(ending["agents"] or ending["tasks"])
     return visit.render("revoke", kind=kind, name=name, live=live, tasks=tasks, total=len(names))
 
@@ -46,6 +53,6 @@ def revoke(visit: Visit, **named: str) -> Response:
     with visit.trying():
         if "reason" not in visit.fields:
             raise InvalidInput("Give a reason.")
-        made = visit.call("revoke_agent" if "agent_id" in named else "revoke_task", **named, **visit.given("reason"))
+        made = visit.call(RevokeAgent if "agent_id" in named else RevokeTask, **named, **visit.given("reason"))
         return redirect(link(visit.path.removesuffix("/revoke"), revoked=made["seq"]))
     return preview(visit, **named)

@@ -3,17 +3,19 @@
 from starlette.responses import Response
 
 from counterfoil.api.console.visit import Visit, redirect
-from counterfoil.api.service.forensics.asking import Download
-from counterfoil.projections.state.views import Json
+from counterfoil.api.service.deciding.operations import AnswerApproval, ListApprovals, ListContracts
+from counterfoil.api.service.forensics.operations import WhatIf
+from counterfoil.api.service.operation import Download
+from counterfoil.ledger.format.canonical import Json
 
 
 def listing(visit: Visit) -> Response:
-    return visit.render("contracts", **visit.call("list_contracts"), **visit.call("list_approvals"))
+    return visit.render("contracts", **visit.call(ListContracts), **visit.call(ListApprovals))
 
 
 def answer(visit: Visit, seq: int) -> Response:
     with visit.trying():
-        made = visit.call("answer_approval", seq=seq, **visit.given("approved", "reason"))
+        made = visit.call(AnswerApproval, seq=seq, **visit.given("approved", "reason"))
         return redirect(f"/events/{(made['commit'] or made)['seq']}")
     return listing(visit)
 
@@ -21,12 +23,12 @@ def answer(visit: Visit, seq: int) -> Response:
 def controllers(visit: Visit) -> Response:
     found = None
     with visit.trying():
-        found = visit.call("what_if", **_experiment(visit))
+        found = visit.call(WhatIf, **_experiment(visit))
     return visit.render("controllers", answer=found)
 
 
 def download(visit: Visit) -> Download:
-    return visit.download("controllers", "what_if", **_experiment(visit), format="csv")
+    return visit.download("controllers", WhatIf, **_experiment(visit), format="csv")
 
 
 def _experiment(visit: Visit) -> Json:

@@ -4,21 +4,23 @@ from starlette.responses import Response
 
 from counterfoil.api.console.rendering import render
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service.forensics import operations, reading, watching
-from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.forensics import reading, watching
+from counterfoil.api.service.forensics.internal import Browse, Overview
+from counterfoil.api.service.forensics.operations import DECISION_FILTERS, RULINGS, Explain, History
+from counterfoil.api.service.operation import Download
+from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.projections.events.deciding import DECISIONS
 
-PAGE_ROWS = 50
 DEFAULT_PERIOD = "7d"
-FILTERS = (*operations.DECISION_FILTERS, "since", "until", "at")
+FILTERS = (*DECISION_FILTERS, "since", "until", "at")
 
 
 def overview(visit: Visit) -> Response:
     since, answer = visit.fields.get("since", DEFAULT_PERIOD), None
     period = {} if since == "all" else {"since": since}
     with visit.trying():
-        answer = visit.ask("overview", operations.Period, **period, **visit.given("at"))
+        answer = visit.call(Overview, **period, **visit.given("at"))
     return visit.render("overview", answer=answer, since=since, period=period | visit.given("at"))
 
 
@@ -28,24 +30,24 @@ def browse(visit: Visit) -> Response:
         fields = visit.given(*FILTERS, "after")
         if unknown := sorted(visit.fields.keys() - fields.keys()):  # ignoring it would show more than was meant
             raise InvalidInput(f"There is no filter `{unknown[0]}`. The filters are {', '.join(FILTERS)}.")
-        answer = visit.ask("browse", operations.History, **fields, newest_first=True, limit=PAGE_ROWS)
-    return visit.render("decisions", answer=answer, rulings=operations.RULINGS, filters=visit.given(*FILTERS))
+        answer = visit.call(Browse, **fields)
+    return visit.render("decisions", answer=answer, rulings=RULINGS, filters=visit.given(*FILTERS))
 
 
 def tail(visit: Visit) -> Response:
-    request = visit.parse(operations.History, **visit.given(*operations.DECISION_FILTERS, "after"), limit=PAGE_ROWS)
+    request = parse_request(Browse, visit.given(*DECISION_FILTERS, "after"), as_text=True)
     return render("tail", answer=watching.tail(visit.service, visit.caller, request))
 
 
 def download(visit: Visit) -> Download:
-    return visit.download("decisions", "history", **visit.given(*FILTERS), format="csv")
+    return visit.download("decisions", History, **visit.given(*FILTERS), format="csv")
 
 
 def event(visit: Visit, seq: int) -> Response:
     exhibit, explained = watching.exhibit(visit.service, visit.caller, seq), None
     if exhibit["event"] and exhibit["event"]["type"] in DECISIONS:
         with visit.trying():
-            explained = visit.call("explain", seq=seq)
+            explained = visit.call(Explain, seq=seq)
     else:
         reading.record_reading_of_entries(visit.service, visit.caller)
     return visit.render("event", seq=seq, explained=explained, **exhibit)

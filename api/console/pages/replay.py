@@ -4,10 +4,11 @@ from starlette.responses import Response
 
 from counterfoil.analytics.moments import parse_duration
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service.forensics import operations
-from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.forensics.internal import StateAt
+from counterfoil.api.service.forensics.operations import Diff, WhatIf, WhoCan
+from counterfoil.api.service.operation import Download
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 PAGE_ROWS = 200
 _COMPARED = ("first", "second", "agent_id")
@@ -17,7 +18,7 @@ _CHANGED = ("agent_id", "task_id", "revoked_at", "since", "until", "at")
 def state(visit: Visit) -> Response:
     answer = None
     with visit.trying():
-        answer = visit.ask("moment", operations.StateAt, point=visit.fields.get("at"), **visit.given("agent_id"))
+        answer = visit.call(StateAt, point=visit.fields.get("at"), **visit.given("agent_id"))
     return visit.render("replay", answer=answer)
 
 
@@ -25,7 +26,7 @@ def who_can(visit: Visit) -> Response:
     answer = None
     if call := visit.given("action", "resource"):
         with visit.trying():
-            answer = visit.call("who_can", **call, **visit.given("at"))
+            answer = visit.call(WhoCan, **call, **visit.given("at"))
     return visit.render("who_can", answer=answer)
 
 
@@ -33,24 +34,24 @@ def compare(visit: Visit) -> Response:
     answer = None
     if len(visit.given("first", "second")) == 2:
         with visit.trying():
-            answer = visit.call("diff", **visit.given(*_COMPARED), limit=PAGE_ROWS)
+            answer = visit.call(Diff, **visit.given(*_COMPARED), limit=PAGE_ROWS)
     return visit.render("compare", answer=answer)
 
 
 def download_comparison(visit: Visit) -> Download:
-    return visit.download("changes", "diff", **visit.given(*_COMPARED), format="csv")
+    return visit.download("changes", Diff, **visit.given(*_COMPARED), format="csv")
 
 
 def what_if(visit: Visit) -> Response:
     answer = None
     if visit.given("revoked_at", "actions", "resources", "exclude", "ttl") or "run" in visit.fields:
         with visit.trying():
-            answer = visit.call("what_if", **_change(visit), limit=PAGE_ROWS)
+            answer = visit.call(WhatIf, **_change(visit), limit=PAGE_ROWS)
     return visit.render("what_if", answer=answer)
 
 
 def download_what_if(visit: Visit) -> Download:
-    return visit.download("what-if", "what_if", **_change(visit), format="csv")
+    return visit.download("what-if", WhatIf, **_change(visit), format="csv")
 
 
 def _change(visit: Visit) -> Json:

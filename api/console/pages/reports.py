@@ -5,10 +5,12 @@ from starlette.responses import Response
 from counterfoil.analytics.moments import parse_duration
 from counterfoil.api.console.pages.decisions import FILTERS
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service.forensics import asking, operations
-from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.forensics import asking
+from counterfoil.api.service.forensics.internal import CheckBundle
+from counterfoil.api.service.forensics.operations import RULINGS, Evidence, Report
+from counterfoil.api.service.operation import Download
 from counterfoil.ledger.errors import InvalidInput, NotFound
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 PAGE_ROWS = 500
 
@@ -75,12 +77,12 @@ def report(visit: Visit, name: str) -> Response:
         raise NotFound(f"There is no report {name}.")
     answer = None
     with visit.trying():
-        answer = visit.call("report", name=name, **_options(visit), limit=PAGE_ROWS)
+        answer = visit.call(Report, name=name, **_options(visit), limit=PAGE_ROWS)
     return visit.render("report", answer=answer, name=name, reports=REPORTS)
 
 
 def download(visit: Visit, name: str) -> Download:
-    return visit.download(name, "report", name=name, **_options(visit), format="csv")
+    return visit.download(name, Report, name=name, **_options(visit), format="csv")
 
 
 def _options(visit: Visit) -> Json:
@@ -89,13 +91,11 @@ def _options(visit: Visit) -> Json:
 
 
 def evidence(visit: Visit, verdict: Json | None = None) -> Response:
-    return visit.render(
-        "evidence", rulings=operations.RULINGS, verdict=verdict, own_key=str(visit.service.chain.keys[0].key)
-    )
+    return visit.render("evidence", rulings=RULINGS, verdict=verdict, own_key=str(visit.service.chain.keys[0].key))
 
 
 def bundle(visit: Visit) -> Download:
-    return visit.download("evidence", "evidence", **visit.given(*FILTERS, "complete", "sample", "seed"))
+    return visit.download("evidence", Evidence, **visit.given(*FILTERS, "complete", "sample", "seed"))
 
 
 def verify(visit: Visit) -> Response:
@@ -105,7 +105,7 @@ def verify(visit: Visit) -> Response:
             raise InvalidInput("Choose a bundle to check.")
         key = visit.fields.get("key", str(visit.service.chain.keys[0].key))
         try:
-            verdict = asking.answer("check_bundle", visit.service, operations.CheckBundle(str(visit.upload), (key,)))
+            verdict = asking.run_job(visit.service, CheckBundle(path=str(visit.upload), keys=[key]))
         except InvalidInput as error:
             raise InvalidInput(str(error).replace(str(visit.upload), "The file")) from None
     return evidence(visit, verdict)

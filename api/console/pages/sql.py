@@ -6,10 +6,12 @@ from importlib.resources import files
 from starlette.responses import Response
 
 from counterfoil.api.console.visit import Visit
-from counterfoil.api.service.forensics import asking, operations
-from counterfoil.api.service.forensics.asking import Download
+from counterfoil.api.service.forensics import asking
+from counterfoil.api.service.forensics.internal import Schema
+from counterfoil.api.service.forensics.operations import Query
+from counterfoil.api.service.operation import Download
 from counterfoil.ledger.errors import CounterfoilError
-from counterfoil.projections.state.views import Json
+from counterfoil.ledger.format.canonical import Json
 
 PAGE_ROWS = 500
 
@@ -21,12 +23,12 @@ def editor(visit: Visit) -> Response:
     answer = None
     if "sql" in visit.fields and not visit.from_elsewhere:
         with visit.trying():
-            answer = visit.call("query", **visit.given("sql", "at"), limit=PAGE_ROWS)
+            answer = visit.call(Query, **visit.given("sql", "at"), limit=PAGE_ROWS)
     return visit.render("sql", answer=answer, views=_views(visit), examples=examples())
 
 
 def download(visit: Visit) -> Download:
-    return visit.download("query", "query", **visit.given("sql", "at"), format="csv")
+    return visit.download("query", Query, **visit.given("sql", "at"), format="csv")
 
 
 @cache
@@ -39,7 +41,7 @@ def examples() -> dict[str, str]:
 def _views(visit: Visit) -> Json:
     try:
         if not _schema:
-            _schema.update(asking.answer("schema", visit.service, operations.Analysis())["views"])
+            _schema.update(asking.run_job(visit.service, Schema())["views"])
     except CounterfoilError:
         return {}
     return _schema

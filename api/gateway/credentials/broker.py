@@ -15,6 +15,7 @@ from counterfoil.api.gateway.credentials import minting
 from counterfoil.api.gateway.credentials.minting import Token
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mapping import Wanted
+from counterfoil.api.service.deciding.operations import ReportMinting, ReportUnminting
 from counterfoil.ledger.errors import InvalidInput, Overloaded, Unavailable
 from counterfoil.ledger.format.times import format_time
 
@@ -104,7 +105,7 @@ class Broker:
         facts = dict(zip(("agent_id", "task_id", "provider", "grant"), purpose, strict=True))
         try:
             minted.seq = await self._ledger_client.record(
-                "/v1/credentials", **facts, expires_at=expires_at, decision_seq=seq
+                ReportMinting, **facts, expires_at=expires_at, decision_seq=seq
             )
         finally:
             self._live.add(minted)
@@ -119,7 +120,7 @@ class Broker:
             return
         self._forget(minted)
         if revoked and minted.seq is not None:
-            self._ledger_client.record_soon("/v1/credentials/revoked", seq=minted.seq, reason=reason)
+            self._ledger_client.record_soon(ReportUnminting, seq=minted.seq, reason=reason)
 
     def _forget(self, minted: _Minted) -> None:
         self._live.discard(minted)

@@ -20,9 +20,9 @@ from counterfoil.api.gateway.mcp import messages
 from counterfoil.api.gateway.mcp.servers import Exchange, OverHttp, OverStdio
 from counterfoil.api.gateway.rest.proxy import BadUpstream, outcome_of, read_json
 from counterfoil.api.gateway.scrubbing import Scrubber
-from counterfoil.api.sdk.calls import Json
 from counterfoil.api.sdk.decision import Decision, Denied, refusal
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, InvalidInput, NotFound, Unavailable
+from counterfoil.ledger.format.canonical import Json
 
 RECHECK_SECONDS = 1.0  # how long a stream goes on without asking if its task is still active
 

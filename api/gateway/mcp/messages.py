@@ -10,8 +10,8 @@ from urllib.parse import quote
 from counterfoil.api.gateway.config import McpUpstream
 from counterfoil.api.gateway.ledger_client import advice
 from counterfoil.api.gateway.mapping import MAX_RESOURCE_CHARACTERS, Refusal, Rule, Wanted, decoded, member, only_key
-from counterfoil.api.sdk.calls import Json
 from counterfoil.api.sdk.decision import Decision
+from counterfoil.ledger.format.canonical import Json
 
 INVALID_REQUEST, INTERNAL_ERROR, HEADER_MISMATCH = -32600, -32603, -32020
 DENIED = 403  # JSON-RPC leaves codes outside its own range to applications

@@ -20,8 +20,8 @@ from counterfoil.api.gateway.credentials.broker import Injection
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mcp.messages import LISTEN
 from counterfoil.api.gateway.rest.proxy import BadUpstream, send
-from counterfoil.api.sdk.calls import Json
 from counterfoil.ledger.errors import NotFound, Overloaded, Unavailable
+from counterfoil.ledger.format.canonical import Json
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_PROCESSES = 32

@@ -5,42 +5,40 @@ from contextlib import contextmanager
 from typing import Any
 
 from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.core import Service, private_part
-from counterfoil.api.service.deciding.operations import Commit
+from counterfoil.api.service.core import Service, handles, private_part
+from counterfoil.api.service.deciding.operations import AboutCall, Authorize, Decided, Outlook, Prospects
 from counterfoil.api.service.fair_queue import STRANGERS
 from counterfoil.api.service.redaction import holds_credential, redact_text
-from counterfoil.api.service.requests import Authorize, Outlook
 from counterfoil.ledger.errors import CounterfoilError, Overloaded, Tampered, Unavailable
-from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.format.times import now
 from counterfoil.ledger.write.batch import Batch, Command, Recorded
 from counterfoil.ledger.write.sequencer import Deliver
 from counterfoil.ledger.write.writer import Outcome
 from counterfoil.projections.events.deciding import DecisionMade
-from counterfoil.projections.roles import ASKERS, COMMITTERS
-from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling, decide
-from counterfoil.projections.rules.versions import CURRENT_RULES
+from counterfoil.projections.events.system import DenialSpooled
+from counterfoil.projections.roles import COMMITTERS
+from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling
+from counterfoil.projections.rules.versions import CURRENT_RULES, decide
 from counterfoil.projections.state.live import State
-from counterfoil.projections.state.views import Json
 
-Call = Authorize | Commit
+Call = AboutCall[Any]
 
 
-def authorize(service: Service, caller: Caller, request: Authorize) -> Json:
-    if caller.local_name:
-        service.signer()
+@handles(Authorize)
+def authorize(service: Service, caller: Caller, request: Authorize) -> Decided:
+    service.prepare_to_sign(caller)
     with spooling(service, caller, [request]):
         return _answer(*service.sequencer.call(_command(caller, request)))
 
 
 def authorize_in_turn(
     service: Service, caller: Caller, calls: Sequence[Authorize | None], stop_at: str | None
-) -> list[Json | None]:
+) -> list[Decided | None]:
     """Each is an event, all in one commit. None stands for one that could not be read, and counts as a denial."""
     commands = [call and _command(caller, call) for call in calls]
 
     def command(batch: Batch[State]) -> list[tuple[Ruling, Recorded] | None]:
-        caller.identify(batch.state, ASKERS, revoked_agent_too=True)
+        caller.identify(batch.state, Authorize.ROLES, revoked_agent_too=True)
         made = []
         for one in commands:
             made.append(ruled := one(batch) if one else None)
@@ -49,16 +47,15 @@ def authorize_in_turn(
         return made
 
     with spooling(service, caller, [call for call in calls if call]):
-        answers = [ruled and _answer(*ruled) for ruled in service.sequencer.call(command)]
+        answers = [_answer(*ruled) if ruled else None for ruled in service.sequencer.call(command)]
     service.decisions.update(answer["code"] for answer in answers if answer)
     return answers
 
 
-def outlook(service: Service, caller: Caller, request: Outlook) -> Json:
-    """What a task would allow just now, for showing a menu. It is no permission, and is not recorded."""
-
-    def look(batch: Batch[State]) -> Json:
-        actor = caller.identify(batch.state, ASKERS, revoked_agent_too=True)
+@handles(Outlook)
+def outlook(service: Service, caller: Caller, request: Outlook) -> Prospects:
+    def look(batch: Batch[State]) -> Prospects:
+        actor = caller.admit(batch.state, request)
 
         def ruling(action: str, resource: str) -> Ruling:
             question = Question(request.agent_id, request.task_id, action, resource, actor.name)
@@ -89,7 +86,7 @@ def submit(service: Service, caller: Caller, read_request: Callable[[], Authoriz
     request = read_request()
     command = _command(caller, request)
     # One noisy agent must not use up the share of the gateway that asks for it.
-    asker = key.name if key.role == "agent" else request.agent_id if key.role in ASKERS else STRANGERS
+    asker = key.name if key.role == "agent" else request.agent_id if key.role in Authorize.ROLES else STRANGERS
 
     def done(outcome: Outcome) -> None:
         service.fair_queue.give_back(asker)
@@ -121,7 +118,9 @@ def _submit_once_known(
             deliver(Outcome(None, error))
 
     service.fair_queue.take(STRANGERS)
-    service.sequencer.submit(lambda batch: caller.identify(batch.state, ASKERS, revoked_agent_too=True), looked)
+    service.sequencer.submit(
+        lambda batch: caller.identify(batch.state, Authorize.ROLES, revoked_agent_too=True), looked
+    )
 
 
 @contextmanager
@@ -140,8 +139,10 @@ def _spool(service: Service, caller: Caller, call: Call, error: Exception) -> No
         return
     key = service.last_known(caller)
     if asker := caller.local_name or (key and key.role in COMMITTERS and key.actor):
-        asked = {name: redact_text(getattr(call, name)) for name in ("agent_id", "task_id", "action", "resource")}
-        service.spool.add({**asked, "caller": asker, "denied_at": now(), "code": error.code})
+        agent_id, task_id, action, resource = map(
+            redact_text, (call.agent_id, call.task_id, call.action, call.resource)
+        )
+        service.spool.add(DenialSpooled(agent_id, task_id, action, resource, asker, now(), error.code))
     else:
         service.refuse("unchecked", caller)
 
@@ -154,29 +155,15 @@ def _command(caller: Caller, request: Authorize) -> Command[State, tuple[Ruling,
     private = private_part(context=request.context) if request.context else None
 
     def command(batch: Batch[State]) -> tuple[Ruling, Recorded]:
-        actor = caller.identify(batch.state, ASKERS, revoked_agent_too=True)
+        actor = caller.admit(batch.state, request)
         ruling = decide(batch.state, Question(agent_id, task_id, action, resource, actor.name, redacted), batch.time)
-        data: dict[str, Any] = {
-            "agent_id": agent_id,
-            "task_id": task_id,
-            "action": action,
-            "resource": resource,
-            "rules": CURRENT_RULES,
-            "decision": ruling.decision,
-            "code": ruling.code,
-            "reason": ruling.reason,
-        }
-        if actor.via:
-            data["via"] = actor.via
-        if request.nonce:
-            data["nonce"] = request.nonce
-        if redacted:
-            data["redacted"] = True
-        return ruling, batch.append(actor.name, Draft(DecisionMade.TYPE, data, private, ruling is Ruling.ALLOWED))
+        said = ruling.decision, ruling.code, ruling.reason, CURRENT_RULES
+        made = DecisionMade(agent_id, task_id, action, resource, *said, redacted, actor.via, request.nonce)
+        return ruling, batch.append(actor.name, made.draft(private, must_deliver=ruling is Ruling.ALLOWED))
 
     return command
 
 
-def _answer(ruling: Ruling, recorded: Recorded) -> Json:
+def _answer(ruling: Ruling, recorded: Recorded) -> Decided:
     seq, entry = recorded.event.seq, recorded.entry.decode()
     return {"decision": ruling.decision, "code": ruling.code, "reason": ruling.reason, "seq": seq, "entry": entry}

@@ -1,77 +1,305 @@
-"""Requests about contracts, facts and commits, with the limit on every field."""
+"""Operations that decide calls and commits, on what commits rest on, and on what came of a call."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Annotated, Any, NotRequired
 
-import msgspec
-from msgspec import Meta
+from annotated_types import Interval, Len
+from typing_extensions import TypedDict
 
-from counterfoil.api.service.requests import Change, Name, Nonce, Reason, Request, Resource, Seq, check_public
+from counterfoil.api.service.operation import (
+    A,
+    Change,
+    Fields,
+    Matching,
+    Name,
+    Operation,
+    Reason,
+    Resource,
+    SentAs,
+    Seq,
+    Share,
+    Signed,
+    When,
+    check_public,
+    check_text,
+)
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.rules.shared.contracts import Identifier, Terms, Values
+from counterfoil.ledger.format.canonical import Json
+from counterfoil.projections.events.deciding import Answer, Outcome
+from counterfoil.projections.roles import ASKERS, COMMITTERS, ENFORCERS, EVERYONE, OWNERS, READERS
+from counterfoil.projections.rules.shared.contracts import Family, Granularity, Terms
 from counterfoil.projections.rules.shared.guard import Observed
 
+MAX_OUTLOOK = 100
 MAX_OBSERVED = 16
 
-Share = Annotated[float, Meta(ge=0, le=1)]
+Nonce = Annotated[str, Matching("^[0-9a-f]{16,64}$", "16 to 64 lower-case hex digits")]
+Identifier = Annotated[str, Matching("^[a-z_][a-z0-9_]{0,63}$", "a name of lower-case letters, digits and _")]
+Expression = Annotated[str, Len(1, 1_000)]
+Values = dict[Identifier, Any]
 
 
-class PublishContract(Change, frozen=True):
-    terms: Terms
-    preview: bool = False
-
-    def check(self) -> None:
-        """A clause may run over several lines."""
-        clauses = tuple(msgspec.structs.replace(one, when=" ".join(one.when.split())) for one in self.terms.clauses)
-        check_public(msgspec.structs.replace(self, terms=msgspec.structs.replace(self.terms, clauses=clauses)))
-
-
-class WithdrawContract(Change, frozen=True):
-    action: Name
-    reason: Reason
-
-
-class ReportFacts(Change, frozen=True):
-    resource: Resource
-    facts: Annotated[dict[Identifier, Any], Meta(min_length=1)]
-    if_version: Seq | None = None
-
-
-class OneResource(Request, frozen=True):
-    resource: Resource
-
-
-class Observe(Request, frozen=True):
+class AboutCall(Operation[A]):
     agent_id: Name
     task_id: Name
     action: Name
     resource: Resource
 
 
-class Signals(Request, frozen=True):
-    """The agent's own word. No guard reads it; it is recorded for what-if."""
-
-    confidence: Share | None = None
-    agreement: Share | None = None
-    age_seconds: Annotated[float, Meta(ge=0, le=1e9)] | None = None
-    last_status: Identifier | None = None
+class Decided(Signed):
+    decision: Answer
+    code: str
+    reason: str
 
 
-class Commit(Observe, frozen=True):
-    args: dict[Identifier, Any] = {}
-    observed: Observed = Observed()
-    signals: Signals = Signals()
-    facts: dict[Identifier, Any] | None = None  # as the owner, who is holding them still, has just read them
-    context: Values | None = None
+class Authorize(AboutCall[Decided], route="POST /v1/authorize"):
+    """Decide a call and record it. A `nonce` is signed into the event, so that the answer fits no other request."""
+
+    ROLES, BY_REVOKED = ASKERS, True
+    context: Json | None = None
     nonce: Nonce | None = None
 
     def check(self) -> None:
-        check_public(msgspec.structs.replace(self, context=None))
+        if not f"{self.agent_id}{self.task_id}{self.action}{self.resource}".isprintable():
+            for name in ("agent_id", "task_id", "action", "resource"):
+                check_text(name, getattr(self, name))
+
+
+class Possible(Fields):
+    action: Name
+    resource: Resource | None = None  # without it, any will do
+
+
+class Prospects(TypedDict):
+    active: bool
+    possible: list[bool]
+
+
+class Outlook(Operation[Prospects], route="POST /v1/outlook"):
+    """Show what a task would allow just now, for a menu. It is no permission, and is not recorded."""
+
+    ROLES, BY_REVOKED = ASKERS, True
+    agent_id: Name
+    task_id: Name
+    calls: Annotated[Sequence[Possible], Len(0, MAX_OUTLOOK)] = ()
+
+
+class ObservedFields(TypedDict, total=False):
+    """What the agent read, for a guard that requires that nothing has moved since."""
+
+    epoch: int | None
+    versions: dict[str, int]
+
+
+class Signals(TypedDict, total=False):
+    """The agent's own word. No guard reads it; it is recorded for what-if."""
+
+    confidence: Share | None
+    agreement: Share | None
+    age_seconds: Annotated[float, Interval(ge=0, le=1e9)] | None
+    last_status: Identifier | None
+
+
+class Committed(Decided):
+    """The optional members are there if it reached its guard."""
+
+    committed: bool
+    replayed: bool
+    violated: NotRequired[list[str]]
+    clauses: NotRequired[dict[str, str]]
+    errors: NotRequired[dict[str, str]]
+    values: NotRequired[dict[str, Json]]
+    observed: NotRequired[ObservedFields]
+    effect: NotRequired[dict[str, Json]]
+
+
+class Commit(AboutCall[Committed], route="POST /v1/commits"):
+    """Decide a call that has a contract, and apply its effect. Only the resource's owner may send `facts`."""
+
+    ROLES, BY_REVOKED = COMMITTERS, True
+    args: Values = field(default_factory=dict)
+    observed: Annotated[Observed, SentAs(ObservedFields)] = field(default_factory=Observed)
+    signals: Signals = field(default_factory=Signals)
+    facts: Values | None = None
+    context: Json | None = None
+    nonce: Nonce | None = None
+
+    def check(self) -> None:
+        check_public(self.given())
         versions = self.observed.versions
         if len(versions) > MAX_OBSERVED or sum(map(len, versions)) > 8_192:
             raise InvalidInput(f"`observed` names at most {MAX_OBSERVED} resources.")
 
 
-class AnswerApproval(Change, frozen=True):
+class ShowCommit(Operation[Committed], route="GET /v1/commits/{seq}"):
+    """Show what came of a commit, after any approval. It is a report, and no permission."""
+
+    ROLES, BY_REVOKED = COMMITTERS | READERS, True
+    seq: Seq
+
+
+class Observation(TypedDict):
+    time: str
+    values: dict[str, Json]
+    observed: ObservedFields
+
+
+class Observe(AboutCall[Observation], route="POST /v1/observations"):
+    """Show the `values` that a commit's guard would see now, and `observed`, to send with the commit."""
+
+    ROLES = COMMITTERS
+
+
+class Approval(TypedDict):
+    seq: int
+    until: str
+    agent_id: str
+    task_id: str
+    action: str
+    resource: str
+    args: Json
+    facts: Json
+    observed: ObservedFields
+
+
+class Approvals(TypedDict):
+    approvals: list[Approval]
+
+
+class ListApprovals(Operation[Approvals], route="GET /v1/approvals"):
+    """List the commits that wait for a person."""
+
+    ROLES = READERS
+
+
+class Approved(Signed):
+    commit: Committed | None
+
+
+class AnswerApproval(Change[Approved], route="POST /v1/approvals/{seq}"):
+    """Approve or refuse a commit. On approval its guard runs again, and `commit` is the verdict."""
+
     seq: Seq
     approved: bool
+    reason: Reason
+
+
+class ClauseFields(TypedDict):
+    name: Identifier
+    when: Expression
+    family: NotRequired[Family | None]
+
+
+class TermsFields(TypedDict):
+    """A contract's TOML file, parsed."""
+
+    action: Annotated[str, Len(0, 256)]
+    clauses: Annotated[Sequence[ClauseFields], Len(1, 32)]
+    guard: NotRequired[Granularity]
+    reads: NotRequired[Annotated[dict[Identifier, Expression], Len(0, 4)]]
+    effect: NotRequired[dict[Identifier, Annotated[dict[Identifier, Expression], Len(0, 16)]]]
+    approval: NotRequired[Expression | None]
+
+
+SentTerms = Annotated[Terms, SentAs(TermsFields)]
+
+
+class Published(TypedDict):
+    """A preview has only the first two, and only a change has an event."""
+
+    action: str
+    warnings: list[str]
+    changed: NotRequired[bool]
+    version: NotRequired[int]
+    seq: NotRequired[int]
+    entry: NotRequired[str]
+
+
+class PublishContract(Change[Published], route="POST /v1/contracts"):
+    """Put a contract in force."""
+
+    terms: SentTerms
+    preview: bool = False
+
+    def check(self) -> None:
+        fields = self.given()
+        for clause in fields["terms"]["clauses"]:  # which may run over several lines
+            clause["when"] = " ".join(clause["when"].split())
+        check_public(fields)
+
+
+class WithdrawContract(Change[Signed], route="POST /v1/contracts/withdraw"):
+    """End a contract, so that its action is authorized like any other."""
+
+    action: Name
+    reason: Reason
+
+
+class ContractView(TermsFields):
+    version: int
+
+
+class Contracts(TypedDict):
+    contracts: list[ContractView]
+
+
+class ListContracts(Operation[Contracts], route="GET /v1/contracts"):
+    """List the contracts in force."""
+
+    ROLES = EVERYONE
+
+
+class NewFacts(Signed):
+    version: int
+
+
+class ReportFacts(Change[NewFacts], route="POST /v1/facts", status=201):
+    """Change some of a resource's facts. Null removes one."""
+
+    ROLES = OWNERS
+    resource: Resource
+    facts: Annotated[Values, Len(1)]
+    if_version: Seq | None = None
+
+
+class FactsView(TypedDict):
+    resource: str
+    version: int
+    facts: Json
+
+
+class ShowFacts(Operation[FactsView], route="GET /v1/facts"):
+    """Show a resource's facts."""
+
+    ROLES = OWNERS | READERS
+    resource: Resource
+
+
+class ReportOutcome(Change[Signed], route="POST /v1/outcomes", status=201):
+    """Record what came of an allowed call. A revoked agent still may: the call that it was making matters most."""
+
+    ROLES, BY_REVOKED = COMMITTERS, True
+    seq: Seq
+    outcome: Outcome
+    status: Annotated[int, Interval(ge=0, le=999)] | None = None
+
+
+class ReportMinting(Change[Signed], route="POST /v1/credentials", status=201):
+    """Record that a credential was minted."""
+
+    ROLES = ENFORCERS
+    agent_id: Name
+    task_id: Name
+    provider: Name
+    grant: Resource
+    expires_at: When
+    decision_seq: Seq | None = None
+
+
+class ReportUnminting(Change[Signed], route="POST /v1/credentials/revoked", status=201):
+    """Record that a minted credential was revoked."""
+
+    ROLES = ENFORCERS
+    seq: Seq
     reason: Reason

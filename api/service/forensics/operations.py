@@ -1,26 +1,42 @@
-"""Requests about the past, with the limit on every field."""
+"""Operations that read the past: questions, entries and proofs."""
 
 import re
-from collections.abc import Callable
-from typing import Annotated, Literal, get_args
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, NotRequired, get_args
 
-import msgspec
-from msgspec import Meta
+from annotated_types import Interval, Len
+from typing_extensions import TypedDict
 
+from counterfoil.analytics.answers import Able, Explained, IncidentReview, Replayed, Rows
 from counterfoil.analytics.evidence.manifest import MAX_SAMPLE
 from counterfoil.analytics.moments import Moment
 from counterfoil.analytics.questions.controllers import Costs
-from counterfoil.api.service.requests import Name, Request, Resource, Seq, When, check_text, texts_in
+from counterfoil.api.service.authority.operations import Actions, SentScope
+from counterfoil.api.service.operation import (
+    A,
+    Download,
+    Name,
+    Operation,
+    Resource,
+    SentAs,
+    Seq,
+    Share,
+    Signed,
+    When,
+    check_text,
+    texts_in,
+)
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.events.oversight import Hold
+from counterfoil.ledger.format.canonical import Json
+from counterfoil.projections.roles import EVERYONE, READERS
 from counterfoil.projections.rules import grants
 from counterfoil.projections.rules.shared.guard import Block
-from counterfoil.projections.rules.shared.scope import Scope
 from counterfoil.projections.rules.v1.checks import Ruling
 
 MAX_SCREEN_ROWS = 10_000
 ANALYSIS_SECONDS = 60.0
 MAX_ANALYSIS_SECONDS = 3_600.0
+ARCHIVE_SECONDS = 3_600  # that the first question put to a long log waits; what was archived by then is kept
 DECISION_FILTERS = ("agent_id", "task_id", "action", "resource", "decision", "code")
 
 Format = Literal["page", "csv", "json", "parquet", "ocsf"]
@@ -35,11 +51,13 @@ ReportName = Literal[
     "policy-cost",
     "solvability",
 ]
-ScreenRows = Annotated[int, Meta(ge=1, le=MAX_SCREEN_ROWS)]
-Seconds = Annotated[float, Meta(ge=0.001, le=4e9)]
+ScreenRows = Annotated[int, Interval(ge=1, le=MAX_SCREEN_ROWS)]
+Seconds = Annotated[float, Interval(ge=0.001, le=4e9)]
 
 RULINGS: list[Ruling | Block] = [*Ruling, *Block]
 FILE_FORMATS = get_args(Format)[1:]
+_COSTS = dict.fromkeys(Costs.__struct_fields__, Annotated[float, Interval(ge=0, le=1e9)])
+CostFields = TypedDict("CostFields", _COSTS, total=False)  # type: ignore[misc]
 
 
 def period(since: str | None, until: str | None, read: Callable[[str], Moment]) -> tuple[str | None, str | None]:
@@ -50,36 +68,32 @@ def period(since: str | None, until: str | None, read: Callable[[str], Moment]) 
     return first, last
 
 
-class Analysis(Request, frozen=True, kw_only=True):
+class Analysis(Operation[A]):
     """``at`` pins the answer to a position or a time. The default is the last event."""
 
+    ROLES, SLOW = READERS, True
     at: Seq | When | None = None
-    timeout_seconds: Annotated[float, Meta(ge=0.1, le=MAX_ANALYSIS_SECONDS)] = ANALYSIS_SECONDS
+    timeout_seconds: Annotated[float, Interval(ge=0.1, le=MAX_ANALYSIS_SECONDS)] = ANALYSIS_SECONDS
 
     def check(self) -> None:
-        for field, value in msgspec.to_builtins(self).items():
+        for field, value in self.given().items():
             for text in texts_in(value):
                 check_text(field, re.sub(r"[\t\n\r]", " ", text) if field == "sql" else text)
 
 
-class Rows(Analysis, frozen=True, kw_only=True):
+class Tabular(Analysis[Rows | Download]):
     """``page`` is the first ``limit`` rows and says if there are more. Every other format is complete."""
 
     format: Format = "page"
     limit: ScreenRows = 100
 
 
-class Period(Analysis, frozen=True, kw_only=True):
+class Period(Analysis[A]):
     since: When | None = None
     until: When | None = None
 
 
-class RowsInPeriod(Period, frozen=True, kw_only=True):
-    format: Format = "page"
-    limit: ScreenRows = 100
-
-
-class Decisions(Period, frozen=True, kw_only=True):
+class Decisions(Period[A]):
     agent_id: Name | None = None
     task_id: Name | None = None
     action: Name | None = None
@@ -95,20 +109,24 @@ class Decisions(Period, frozen=True, kw_only=True):
             raise InvalidInput("Only `resource` is a pattern. An agent or task is an id, and an action may end in .*")
 
 
-class Query(Rows, frozen=True):
-    sql: Annotated[str, Meta(min_length=1, max_length=32_768)]
+class Query(Tabular, route="POST /v1/query"):
+    """Run one SELECT over the views."""
+
+    sql: Annotated[str, Len(1, 32_768)]
 
 
-class History(Decisions, frozen=True):
+class History(Tabular, Decisions[Rows | Download], route="POST /v1/history"):
+    """List the decisions that match a filter."""
+
     after: Seq | None = None
     newest_first: bool = False
-    format: Format = "page"
-    limit: ScreenRows = 100
 
 
-class Evidence(Decisions, frozen=True):
+class Evidence(Decisions[Download], route="POST /v1/evidence"):
+    """Make an evidence bundle, which is a zip file."""
+
     complete: bool = False
-    sample: Annotated[int, Meta(ge=1, le=MAX_SAMPLE)] | None = None
+    sample: Annotated[int, Interval(ge=1, le=MAX_SAMPLE)] | None = None
     seed: Name | None = None
 
     def check(self) -> None:
@@ -117,21 +135,29 @@ class Evidence(Decisions, frozen=True):
             raise InvalidInput("`sample` and `seed` go together. Let the auditor choose the seed.")
 
 
-class Explain(Analysis, frozen=True):
+class Explain(Analysis[Explained], route="POST /v1/explain"):
+    """Show one decision, check by check."""
+
     seq: Seq
 
 
-class Replay(Analysis, frozen=True):
+class Replay(Analysis[Replayed], route="POST /v1/replay"):
+    """Show agents, tasks and keys as they stood."""
+
     agent_id: Name | None = None
 
 
-class Diff(Rows, frozen=True):
+class Diff(Tabular, route="POST /v1/diff"):
+    """List what has another status at `second` than at `first`."""
+
     first: Seq | When
     second: Seq | When
     agent_id: Name | None = None
 
 
-class WhoCan(Analysis, frozen=True):
+class WhoCan(Analysis[Able], route="POST /v1/who-can"):
+    """List the tasks under which a call would have been allowed."""
+
     action: Name
     resource: Resource
 
@@ -143,22 +169,26 @@ class WhoCan(Analysis, frozen=True):
             )
 
 
-class Incident(Period, frozen=True):
+class Incident(Period[IncidentReview], route="POST /v1/incident"):
+    """Show what an agent did, could reach, and tried after its revocation."""
+
     agent_id: Name
     limit: ScreenRows = 100
 
 
-class WhatIf(RowsInPeriod, frozen=True):
+class WhatIf(Tabular, Period[Rows | Download], route="POST /v1/what-if"):
+    """List the decisions that a changed grant would flip, or replay commits under other controllers."""
+
     agent_id: Name | None = None
     task_id: Name | None = None
     revoked_at: Seq | When | None = None
-    allowed_actions: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=64)] | None = None
-    scope: Scope | None = None
+    allowed_actions: Actions | None = None
+    scope: SentScope | None = None
     ttl_seconds: Seconds | None = None
-    controllers: Annotated[tuple[Name, ...], Meta(max_length=64)] = ()
-    costs: Costs | None = None
-    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.8
-    lag_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 5.0
+    controllers: Annotated[Sequence[Name], Len(0, 64)] = ()
+    costs: Annotated[Costs, SentAs(CostFields)] | None = None
+    threshold: Share = 0.8
+    lag_seconds: Annotated[float, Interval(ge=0, le=86_400)] = 5.0
 
     def check(self) -> None:
         super().check()
@@ -176,11 +206,13 @@ class WhatIf(RowsInPeriod, frozen=True):
             grants.check_scope(self.scope)
 
 
-class Report(RowsInPeriod, frozen=True):
+class Report(Tabular, Period[Rows | Download], route="POST /v1/report"):
+    """Run a standing report."""
+
     name: ReportName
     agent_id: Name | None = None
     gap_seconds: Seconds | None = None
-    min_denials: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    min_denials: Annotated[int, Interval(ge=1, le=1_000_000)] | None = None
 
     def check(self) -> None:
         super().check()
@@ -193,29 +225,80 @@ class Report(RowsInPeriod, frozen=True):
                 raise InvalidInput(f"`{field}` does not apply to the report {self.name}.")
 
 
-class Erasable(Rows, frozen=True):
-    """Put by the service itself, for an erasure."""
-
-    seqs: tuple[int, ...]
-    agent_id: str | None
-    before: str | None
-    holds: tuple[Hold, ...]
+class ArchiveSize(TypedDict):
+    segments: int
+    archived: int
+    size: int
 
 
-class TaskStory(Analysis, frozen=True):
-    task_id: Name
-    limit: ScreenRows = 100
+class UpdateArchive(Operation[ArchiveSize], route="POST /v1/archive/update"):
+    """Bring the archive up to date, so that no question waits."""
+
+    ROLES, SLOW = READERS, True
 
 
-class CheckBundle(Analysis, frozen=True):
-    """Put by the service itself, for an upload."""
-
-    path: str
-    keys: tuple[str, ...]
+class Repairs(TypedDict):
+    rebuilt: list[str]
 
 
-class StateAt(Analysis, frozen=True):
-    """Unlike with ``at``, the answer also says what lies after ``point``."""
+class VerifyArchive(Operation[Repairs], route="POST /v1/archive/verify"):
+    """Compare the archive with the log, and write again any segment that differs."""
 
-    point: When | None = None
-    agent_id: Name | None = None
+    ROLES, SLOW = READERS, True
+
+
+class ProvenEvent(Signed):
+    event: Json
+    proof: str
+
+
+class ShowEvent(Operation[ProvenEvent], route="GET /v1/events/{seq}", name="event"):
+    """Show one entry, with its proof file."""
+
+    ROLES = READERS
+    seq: Seq
+
+
+class ShowProof(Operation[str], route="GET /v1/events/{seq}/proof", name="proof"):
+    """Give the C2SP proof file that one entry is in the log."""
+
+    ROLES = EVERYONE
+    seq: Seq
+
+
+class Private(TypedDict):
+    seq: int
+    erased: bool
+    private: NotRequired[Json]
+    text: NotRequired[str]
+    salt: NotRequired[str]
+
+
+class ShowPrivate(Operation[Private], route="GET /v1/events/{seq}/private", name="private"):
+    """Show an event's private part. The reading is recorded."""
+
+    ROLES = READERS
+    seq: Seq
+
+
+class Consistency(TypedDict):
+    old_size: int
+    proof: list[str]
+    checkpoint: str
+
+
+class ProveConsistency(Operation[Consistency], route="GET /v1/consistency/{old_size}", name="consistency"):
+    """Prove that the log extends its first `old_size` entries."""
+
+    ROLES = EVERYONE
+    old_size: Seq
+
+
+class Nothing(TypedDict):
+    """An empty object."""
+
+
+class AnnounceExport(Operation[Nothing], route="POST /v1/exports"):
+    """Record that an export begins."""
+
+    ROLES = READERS

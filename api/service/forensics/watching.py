@@ -7,26 +7,28 @@ import msgspec
 from counterfoil.analytics.questions.filters import Filter
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
-from counterfoil.api.service.forensics import operations, reading
-from counterfoil.api.service.oversight.status import Verification
+from counterfoil.api.service.forensics import reading
+from counterfoil.api.service.forensics.internal import Browse
+from counterfoil.api.service.forensics.operations import DECISION_FILTERS
+from counterfoil.api.service.oversight.operations import Verification
 from counterfoil.ledger.errors import NotFound, Tampered
 from counterfoil.ledger.files import write_file
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.entry import bad_signature, is_signed_by, parse_entry
 from counterfoil.ledger.format.notes import encode_base64
 from counterfoil.ledger.format.times import now
 from counterfoil.projections.events.base import data_of
 from counterfoil.projections.events.deciding import DECISIONS, DecisionMade
 from counterfoil.projections.roles import READERS
-from counterfoil.projections.state.views import Json
 
 TAIL_ENTRIES = 5_000
 
 
-def tail(service: Service, caller: Caller, request: operations.History) -> Json:
+def tail(service: Service, caller: Caller, request: Browse) -> Json:
     """The newest matching decisions after ``request.after``. ``skipped`` says that there may be more between."""
     reading.record_reading_of_entries(service, caller)
     chain = service.chain
-    where = Filter(**{name: getattr(request, name) for name in operations.DECISION_FILTERS})
+    where = Filter(**{name: getattr(request, name) for name in DECISION_FILTERS})
     wanted = chain.size if request.after is None else request.after + 1
     start, found = max(wanted, chain.size - TAIL_ENTRIES), []
     for seq, entry in enumerate(service.store.entries(start, chain.size), start):
@@ -57,7 +59,13 @@ def exhibit(service: Service, caller: Caller, seq: int) -> Json:
     try:
         tree.proven_entry(seq)
     except Tampered:  # every page says so from now on, without waiting for the scheduled check
-        found = Verification(now(), "tampered", size, 0, f"Entry {seq} does not match the log's checkpoint.")
+        found = Verification(
+            time=now(),
+            status="tampered",
+            size=size,
+            seconds=0,
+            problem=f"Entry {seq} does not match the log's checkpoint.",
+        )
         write_file(service.home.verification_path, msgspec.json.encode(found))
     history = [store.entry(period.named_at) or b"" for period in service.chain.keys if period.named_at < size]
     return {

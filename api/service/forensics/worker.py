@@ -11,24 +11,26 @@ import tempfile
 from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 import duckdb
 import msgspec
 
+from counterfoil.analytics.answers import About, Rows
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
 from counterfoil.analytics.engines.duck import Engine, Select
 from counterfoil.analytics.engines.span import spanning
 from counterfoil.analytics.output import tables
 from counterfoil.analytics.output.ocsf import write_ocsf
-from counterfoil.api.service.forensics import operations
-from counterfoil.api.service.forensics.asking import Job
+from counterfoil.api.service.forensics.asking import Job, Reply
+from counterfoil.api.service.forensics.internal import CheckBundle
+from counterfoil.api.service.forensics.operations import ArchiveSize, Format, Repairs, UpdateArchive, VerifyArchive
 from counterfoil.api.service.forensics.questions import QUESTIONS, Context, Written
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, TooLarge, Unavailable
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
-from counterfoil.projections.state.views import Json
 
 # DuckDB's own limit does not count all that it allocates, so the kernel holds a second one.
 MAX_DATA_BYTES = 1536 * 2**20
@@ -56,7 +58,7 @@ def main() -> None:
     try:
         reply = _reply(job)
     except CounterfoilError as error:
-        reply = msgspec.json.encode({"error": error.describe()})
+        reply = msgspec.json.encode(Reply(error=error.describe()))
     sys.stdout.buffer.write(reply)
     sys.stdout.buffer.flush()
     os._exit(0)  # taking the interpreter down would cost a tenth of a second
@@ -78,30 +80,28 @@ def _reply(job: Job) -> bytes:
     return reply
 
 
-def _check_bundle(request: operations.CheckBundle) -> Json:
+def _check_bundle(request: CheckBundle) -> Reply:
     from counterfoil.api.service.forensics.verifying import verify_evidence
 
     signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds)
-    verdict = verify_evidence(Path(request.path), [VerifierKey.parse(key) for key in request.keys], deep=True)
-    return {"answer": msgspec.to_builtins(verdict)}
+    return Reply(verify_evidence(Path(request.path), [VerifierKey.parse(key) for key in request.keys], deep=True))
 
 
-def _run(job: Job) -> Json:
-    if job.name == "check_bundle":
-        return _check_bundle(msgspec.json.decode(job.request, type=operations.CheckBundle))
-    home = Home(Path(job.home))
-    with closing(open_store(job.database_url, home.embedded_store_path)) as store:
+def _run(job: Job) -> Reply:
+    if job.name == CheckBundle.NAME:
+        return _check_bundle(msgspec.json.decode(job.request, type=CheckBundle))
+    (home, database_url), *further = ((Home(Path(path)), url) for path, url in job.logs)
+    with closing(open_store(database_url, home.embedded_store_path)) as store:
         archive = Archive(store, home)
-        if job.name == "verify_archive":
-            return {"answer": {"rebuilt": archive.repair()}}
+        if job.name == VerifyArchive.NAME:
+            return Reply(Repairs(rebuilt=archive.repair()))
         contents = archive.update()
-        if job.name == "update_archive":
-            archived = contents.chain.size - len(contents.tail)
-            return {"answer": {"segments": len(contents.segments), "archived": archived, "size": contents.chain.size}}
+        if job.name == UpdateArchive.NAME:
+            size = contents.chain.size
+            return Reply(ArchiveSize(segments=len(contents.segments), archived=size - len(contents.tail), size=size))
         kind, answer = QUESTIONS[job.name]
         request = msgspec.json.decode(job.request, type=kind)
-        at = None if request.at is None else str(request.at)
-        others = [_contents_of(Home(Path(path)), url) for path, url in job.others]
+        at, others = None if request.at is None else str(request.at), [_contents_of(*log) for log in further]
         engine = spanning([contents, *others], at) if others else Engine(contents, at)
         context = Context(engine, store, Path(job.folder, "answer"))
         signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds)
@@ -109,8 +109,8 @@ def _run(job: Job) -> Json:
         if isinstance(result, Select):
             result = _rows(context, result, request.format, request.limit)
     if isinstance(result, Written):
-        return {"format": result.format, "answer": {**result.about, "as_of": context.engine.as_of()}}
-    return {"answer": {**result, "as_of": context.engine.as_of()}}
+        return Reply({**result.about, "as_of": engine.as_of()}, result.format)
+    return Reply({**result, "as_of": engine.as_of()})
 
 
 def _contents_of(home: Home, database_url: str | None) -> Contents:
@@ -118,10 +118,10 @@ def _contents_of(home: Home, database_url: str | None) -> Contents:
         return Archive(store, home).update()
 
 
-def _rows(context: Context, select: Select, kind: operations.Format, limit: int) -> Json | Written:
-    engine, _, output = context
+def _rows(context: Context, select: Select, kind: Format, limit: int) -> Rows | Written:
+    (engine, _, output), about = context, cast(About, select.about)
     if kind == "parquet":
-        return Written(kind, {**select.about, "rows": engine.write_parquet(select.sql, select.parameters, output)})
+        return Written(kind, about | {"rows": engine.write_parquet(select.sql, select.parameters, output)})
     table = engine.table(select.sql, select.parameters)
     if kind == "page":
         page = tables.page_of(table, limit)
@@ -133,7 +133,7 @@ def _rows(context: Context, select: Select, kind: operations.Format, limit: int)
             count = write_ocsf(table, file, engine.contents.checkpoint.origin)
         else:
             count = (tables.write_csv if kind == "csv" else tables.write_json)(table, file)
-    return Written(kind, {**select.about, "rows": count})
+    return Written(kind, about | {"rows": count})
 
 
 if __name__ == "__main__":

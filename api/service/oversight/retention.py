@@ -7,81 +7,84 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import cast
 
 import msgspec
 
 from counterfoil.analytics.moments import parse_moment
-from counterfoil.api.service import requests
-from counterfoil.api.service.authority.issuing import recorded_as
 from counterfoil.api.service.callers import Actor, Caller
-from counterfoil.api.service.core import Service
-from counterfoil.api.service.forensics import asking, operations
+from counterfoil.api.service.core import Service, handles, signed
+from counterfoil.api.service.forensics.asking import run_job
+from counterfoil.api.service.forensics.internal import Erasable
+from counterfoil.api.service.forensics.operations import period
+from counterfoil.api.service.operation import Download
+from counterfoil.api.service.oversight.operations import (
+    Erase,
+    Erased,
+    Holds,
+    HoldView,
+    ListHolds,
+    NewHold,
+    PlaceHold,
+    Released,
+    ReleaseHold,
+)
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import Conflict, InvalidInput, NotFound
-from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.format.times import parse_time
 from counterfoil.ledger.write.batch import Batch
-from counterfoil.projections.events.base import data_of
+from counterfoil.projections.events.base import Data, data_of
 from counterfoil.projections.events.oversight import Hold, HoldReleased, PrivateErased
-from counterfoil.projections.roles import ADMINS, READERS
 from counterfoil.projections.state.live import State
-from counterfoil.projections.state.views import Json
 
 MAX_HOLDS = 200
 PARTS_PER_EVENT = 2_000
 PREVIEWED_SEQS = 20
 
 
-def place_hold(service: Service, caller: Caller, request: requests.PlaceHold) -> Json:
+@handles(PlaceHold)
+def place_hold(service: Service, caller: Caller, request: PlaceHold) -> NewHold:
     hold_id = f"hold-{secrets.token_hex(6)}"
 
-    def plan(batch: Batch[State], actor: Actor) -> list[Draft]:
+    def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         if request.agent_id is not None and request.agent_id not in batch.state.agents:
             raise NotFound(f"There is no agent {request.agent_id}, so the hold would keep nothing.")
         if len(batch.state.holds) >= MAX_HOLDS:
             raise Conflict(f"There are already {MAX_HOLDS} holds. Place one wider hold in the stead of several.")
-        since, until = operations.period(
-            request.since, request.until, partial(parse_moment, now=parse_time(batch.time))
-        )
-        hold = Hold(hold_id, redact_text(request.reason), request.agent_id, since, until)
-        return [Draft(Hold.TYPE, msgspec.to_builtins(hold))]
+        since, until = period(request.since, request.until, partial(parse_moment, now=parse_time(batch.time)))
+        return [Hold(hold_id, redact_text(request.reason), request.agent_id, since, until)]
 
-    (placed,) = service.write(caller, ADMINS, request, plan)
-    return {**msgspec.structs.asdict(data_of(placed.event, Hold)), **recorded_as(placed)}
+    (placed,) = service.write(caller, request, plan)
+    return {**_view(data_of(placed.event, Hold)), **signed(placed)}
 
 
-def release_hold(service: Service, caller: Caller, request: requests.ReleaseHold) -> Json:
-    def plan(batch: Batch[State], actor: Actor) -> list[Draft]:
+@handles(ReleaseHold)
+def release_hold(service: Service, caller: Caller, request: ReleaseHold) -> Released:
+    def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         if request.hold_id not in batch.state.holds:
             raise NotFound(f"No hold {request.hold_id} is in force. `counterfoil hold list` shows those that are.")
-        return [Draft(HoldReleased.TYPE, {"hold_id": request.hold_id, "reason": redact_text(request.reason)})]
+        return [HoldReleased(request.hold_id, redact_text(request.reason))]
 
-    (released,) = service.write(caller, ADMINS, request, plan)
-    return {"hold_id": request.hold_id, **recorded_as(released)}
-
-
-def list_holds(service: Service, caller: Caller, request: requests.Nothing) -> Json:
-    return {
-        "holds": service.read(
-            caller, READERS, lambda batch: [msgspec.structs.asdict(hold) for hold in batch.state.holds.values()]
-        )
-    }
+    return {"hold_id": request.hold_id, **signed(service.write(caller, request, plan)[0])}
 
 
-def erase(service: Service, caller: Caller, request: requests.Erase) -> Json:
+@handles(ListHolds)
+def list_holds(service: Service, caller: Caller, request: ListHolds) -> Holds:
+    return {"holds": service.read(caller, request, lambda batch: list(map(_view, batch.state.holds.values())))}
+
+
+def _view(hold: Hold) -> HoldView:
+    return cast(HoldView, msgspec.structs.asdict(hold))
+
+
+@handles(Erase)
+def erase(service: Service, caller: Caller, request: Erase) -> Erased:
     """Each batch of parts is deleted in the commit of the event that names them. Asking again finishes the job."""
     if not (request.seqs or request.agent_id or request.before):
         raise InvalidInput("Say what to erase: `seqs`, `agent_id` or `before`.")
-    holds = service.read(caller, ADMINS, lambda batch: dict(batch.state.holds))
-    selection = operations.Erasable(
-        seqs=request.seqs,
-        agent_id=request.agent_id,
-        before=request.before,
-        at=request.at,
-        holds=tuple(holds.values()),
-        format="csv",
-    )
-    candidates = asking.download("erasable", service, selection)
+    holds = service.read(caller, request, lambda batch: dict(batch.state.holds))
+    selectors = {name: getattr(request, name) for name in ("seqs", "agent_id", "before", "at")}
+    candidates = cast(Download, run_job(service, Erasable(**selectors, holds=[*holds.values()], format="csv")))
     held: Counter[str] = Counter()
     parts, examples, recorded = 0, list[int](), []
     try:
@@ -90,7 +93,7 @@ def erase(service: Service, caller: Caller, request: requests.Erase) -> Json:
             parts, examples = parts + len(seqs), (examples + seqs)[:PREVIEWED_SEQS]
             if not request.preview:
                 plan = partial(_erasure, seqs, request.reason, set(holds))
-                recorded += service.write(replace(caller, idempotency_key=None), ADMINS, request, plan)
+                recorded += service.write(replace(caller, idempotency_key=None), request, plan)
     finally:
         candidates.path.unlink()
     if held and not parts and not request.preview:
@@ -105,11 +108,12 @@ def erase(service: Service, caller: Caller, request: requests.Erase) -> Json:
         "held": dict(held),
         "seqs": [one.event.seq for one in recorded],
         "notes": [] if scrubbed else [service.store.UNSCRUBBED],
-        **{name: candidates.about[name] for name in ("filter", "as_of")},
+        "filter": candidates.about["filter"],
+        "as_of": candidates.about["as_of"],
     }
 
 
-def _unheld(service: Service, candidates: asking.Download, held: Counter[str]) -> Iterator[int]:
+def _unheld(service: Service, candidates: Download, held: Counter[str]) -> Iterator[int]:
     """The store says which parts still exist, so that any which a restored backup brought back go again."""
     with candidates.path.open(newline="") as file:
         rows = islice(csv.reader(file), 1, None)
@@ -121,7 +125,7 @@ def _unheld(service: Service, candidates: asking.Download, held: Counter[str]) -
                     yield seq
 
 
-def _erasure(seqs: list[int], reason: str, heeded: set[str], batch: Batch[State], actor: Actor) -> list[Draft]:
+def _erasure(seqs: list[int], reason: str, heeded: set[str], batch: Batch[State], actor: Actor) -> list[Data]:
     if placed := set(batch.state.holds) - heeded:
         raise Conflict(f"Erasure stopped, because {', '.join(sorted(placed))} was placed meanwhile. Ask again.")
-    return [Draft(PrivateErased.TYPE, {"seqs": seqs, "reason": redact_text(reason)}, erases=seqs)]
+    return [PrivateErased(seqs, redact_text(reason))]

@@ -1,10 +1,20 @@
 """How the log and all that keeps it honest are doing. It reads what each part last reported, and checks nothing."""
 
+from typing import Literal
+
 import msgspec
 
-from counterfoil.api.service import requests
 from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.core import Service
+from counterfoil.api.service.core import Service, handles
+from counterfoil.api.service.oversight.operations import (
+    HomeStatus,
+    MirrorStatus,
+    ShowStatus,
+    Status,
+    StoreStatus,
+    Verification,
+    WitnessStatus,
+)
 from counterfoil.ledger.errors import InvalidInput, Tampered
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import parse_entry
@@ -16,19 +26,9 @@ from counterfoil.ledger.replicate.cosignatures import Collected, read_collected
 from counterfoil.ledger.replicate.kafka.report import read_report
 from counterfoil.ledger.replicate.mirror_folder import MirrorFolder
 from counterfoil.ledger.store import Store
-from counterfoil.projections.roles import READERS
-from counterfoil.projections.state.views import Json
 
 # A relay or a mirror reports every few seconds, and no call of theirs takes this long.
 SILENT_SECONDS = 30
-
-
-class Verification(msgspec.Struct, frozen=True):
-    time: str
-    status: str
-    size: int
-    seconds: float
-    problem: str | None = None
 
 
 def last_verification(home: Home) -> Verification | None:
@@ -38,14 +38,15 @@ def last_verification(home: Home) -> Verification | None:
         return None
 
 
-def status(service: Service, caller: Caller, request: requests.Nothing) -> Json:
-    service.permit(caller, READERS)
+@handles(ShowStatus)
+def status(service: Service, caller: Caller, request: ShowStatus) -> Status:
+    service.permit(caller, request.ROLES)
     held = service.home.last_checkpoint.read()
     stored, local = from_store(service.store), from_home(service.home)
-    kafka, verification, alarm = stored["kafka"], local["verification"], (local["mirror"] or {}).get("alarm")
+    kafka, verification, alarm = stored["kafka"], local["verification"], local["mirror"] and local["mirror"]["alarm"]
     findings = [
-        *([kafka["problem"]] if kafka and kafka["tampered"] else []),
-        *([verification["problem"]] if verification and verification["status"] == "tampered" else []),
+        *([str(kafka["problem"])] if kafka and kafka["tampered"] else []),
+        *([str(verification["problem"])] if verification and verification["status"] == "tampered" else []),
         *([alarm["problem"]] if alarm else []),
         *(f"Witness {one['name']}: {one['problem']}" for one in stored["witnesses"] if one["tampered"]),
     ]
@@ -58,15 +59,14 @@ def status(service: Service, caller: Caller, request: requests.Nothing) -> Json:
     return {**stored, **local, "findings": findings}
 
 
-def from_store(store: Store) -> Json:
+def from_store(store: Store) -> StoreStatus:
     collected = read_collected(store)
     relay = read_report(store)
     checkpoint = store.head().checkpoint()  # last, so that nothing above is ahead of it
     kafka = None
     if relay:
         waiting = store.entry(relay.size) if relay.size < checkpoint.size else None
-        kafka = {
-            **msgspec.structs.asdict(relay),
+        kafka = msgspec.to_builtins(relay) | {
             "lag": max(checkpoint.size - relay.size, 0),
             "lag_seconds": _since(parse_entry(waiting, relay.size).time) if waiting else 0.0,
             "problem": relay.problem or _silence("relay", relay.time),
@@ -80,20 +80,20 @@ def from_store(store: Store) -> Json:
     }
 
 
-def from_home(home: Home) -> Json:
-    mirror = None
+def from_home(home: Home) -> HomeStatus:
+    mirror: MirrorStatus | None = None
     if home.is_mirror:
         folder = MirrorFolder(home.mirror_path)
         progress, alarm = folder.progress(), folder.alarm()
         mirror = {
-            "source": progress and progress.source,
-            "caught_up_at": progress and progress.caught_up_at,
-            "problem": progress and (progress.problem or _silence("mirror", progress.time)),
+            "source": progress.source if progress else None,
+            "caught_up_at": progress.caught_up_at if progress else None,
+            "problem": progress.problem or _silence("mirror", progress.time) if progress else None,
             "cosigned": "".join(one.note for one in folder.cosigned()) or None,
             "alarm": msgspec.to_builtins(alarm),
         }
-    role = "mirror" if mirror else "log" if home.signs else "closed"
-    return {"role": role, "verification": msgspec.to_builtins(last_verification(home)), "mirror": mirror}
+    role: Literal["log", "mirror", "closed"] = "mirror" if mirror else "log" if home.signs else "closed"
+    return {"role": role, "verification": last_verification(home), "mirror": mirror}
 
 
 def witnessed(service: Service) -> str:
@@ -104,7 +104,7 @@ def witnessed(service: Service) -> str:
     return "".join(one.note for one in MirrorFolder(service.home.mirror_path).cosigned() if one.size <= size)
 
 
-def _witness(collected: Collected) -> Json:
+def _witness(collected: Collected) -> WitnessStatus:
     try:
         found = vouched(Checkpoint.parse(collected.note), VerifierKey.parse(collected.key))
     except (Tampered, InvalidInput):
@@ -113,7 +113,7 @@ def _witness(collected: Collected) -> Json:
         "name": collected.key.partition("+")[0],
         "key": collected.key,
         "size": found.size if found else 0,
-        "time": found and found.time,
+        "time": found.time if found else None,
         "problem": collected.problem,
         "tampered": collected.tampered,
     }

@@ -6,7 +6,7 @@ Every granularity evaluates the clauses. ``read_set`` and ``epoch`` also demand 
 import re
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -36,7 +36,8 @@ class Block(Enum):
     APPROVAL_PENDING = "A person must approve"
 
     def __init__(self, reason: str) -> None:
-        self.reason, self.code, self.decision = reason, self._name_.lower(), "DENY"
+        self.reason, self.code = reason, self._name_.lower()
+        self.decision: Literal["DENY"] = "DENY"
 
 
 class Facts(msgspec.Struct, frozen=True):

@@ -4,6 +4,7 @@ from enum import Enum
 
 import msgspec
 
+from counterfoil.projections.events.deciding import Answer
 from counterfoil.projections.rules.shared.scope import grants, in_scope, is_action
 from counterfoil.projections.state.live import State
 
@@ -27,7 +28,7 @@ class Ruling(Enum):
     def __init__(self, reason: str) -> None:
         self.reason = reason
         self.code = self._name_.lower()
-        self.decision = "ALLOW" if self._name_ == "ALLOWED" else "DENY"
+        self.decision: Answer = "ALLOW" if self._name_ == "ALLOWED" else "DENY"
 
 
 class Question(msgspec.Struct, frozen=True, gc=False):

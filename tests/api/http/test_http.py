@@ -138,7 +138,7 @@ def test_the_table_of_access_names_every_operation():
     def shape(route):
         return re.sub(r"\{\w+\}", "{}", route.partition("?")[0])
 
-    assert {shape(f"{one.method} {one.path}") for one in OPERATIONS.values()} <= {shape(row[0]) for row in ACCESS}
+    assert {shape(one.ROUTE) for one in OPERATIONS.values()} <= {shape(row[0]) for row in ACCESS}
 
 
 @pytest.mark.parametrize(("route", "body", "allowed"), ACCESS, ids=[row[0] for row in ACCESS])

@@ -9,7 +9,7 @@ import pytest
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.deciding import decisions
-from counterfoil.api.service.requests import Authorize
+from counterfoil.api.service.deciding.operations import Authorize
 from counterfoil.ledger.errors import (
     InvalidInput,
     Overloaded,

@@ -1,0 +1,125 @@
+"""A FastAPI route for each operation, made from its class."""
+
+import dataclasses
+from collections.abc import Callable, Coroutine
+from copy import copy
+from inspect import Parameter, Signature
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+
+from counterfoil.api.http import wire
+from counterfoil.api.http.admission import Threads
+from counterfoil.api.http.openapi import described
+from counterfoil.api.service.bodies import parse_json
+from counterfoil.api.service.catalog import perform
+from counterfoil.api.service.operation import Download, Fields, Operation
+from counterfoil.api.service.validation import invalid
+from counterfoil.ledger.errors import InvalidInput, TooLarge
+from counterfoil.projections.roles import EVERYONE
+
+Handle = Callable[[Request], Coroutine[Any, Any, Response]]
+
+
+class Route(APIRoute):
+    """Whatever goes wrong, the caller gets ``failure``, and no traceback."""
+
+    def get_route_handler(self) -> Handle:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                return await self.answer(request, handle)
+            except Exception as error:
+                return self.failure(error)
+
+        return guarded
+
+    async def answer(self, request: Request, handle: Handle) -> Response:
+        return await handle(request)
+
+    def failure(self, error: Exception) -> Response:
+        return wire.problem_for(error, deny=self.path == "/v1/commits")
+
+
+class _Parsed(Request):
+    """FastAPI would take duplicate keys, a body of any size, and only one Content-Type. So it is handed ours."""
+
+    def __init__(self, request: Request, fields: Any) -> None:
+        headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        super().__init__({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]})
+        self._fields = fields
+
+    async def body(self) -> bytes:
+        return b"{}"
+
+    async def json(self) -> Any:
+        return self._fields
+
+
+class _OperationRoute(Route):
+    async def answer(self, request: Request, handle: Handle) -> Response:
+        caller, threads = wire.caller_of(request.scope["headers"]), request.app.state.threads
+        try:
+            try:
+                return await handle(_Parsed(request, await _fields_of(request)))
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                raise invalid({**first, "loc": first["loc"][1:]}) from None
+        except InvalidInput as error:
+            if not isinstance(error, TooLarge):  # a stranger is told only that the key is wrong
+                await threads.run(caller, threads.service.permit, caller, EVERYONE)
+            raise
+
+
+async def _fields_of(request: Request) -> Any:
+    fields: Any = dict(request.query_params)
+    if len(fields) < len(request.query_params.multi_items()):
+        raise InvalidInput("A query parameter is given more than once.")
+    if request.method == "POST":
+        if fields:
+            raise InvalidInput("This route takes its fields as a JSON body, not in the URL.")
+        fields = parse_json(await wire.read_body(request.receive) or b"{}")
+    for name, value in request.path_params.items() if isinstance(fields, dict) else ():
+        if str(fields.pop(name, value)) != value:
+            raise InvalidInput(f"`{name}` differs from the one in the path.")
+    return fields
+
+
+def add_operation(router: APIRouter, threads: Threads, kind: type[Operation[Any]]) -> None:
+    method, path = kind.ROUTE.split()
+
+    async def endpoint(http: Request, body: Fields | None = None, **in_url: Any) -> Response:
+        if unknown := sorted(http.query_params.keys() - in_url.keys()):
+            raise invalid({"type": "extra_forbidden", "loc": unknown[:1]})
+        caller, request = wire.caller_of(http.scope["headers"]), kind(**in_url, **(vars(body) if body else {}))
+        request.check()
+        answer = await threads.run(caller, perform, threads.service, caller, request, urgent=kind.URGENT)
+        if isinstance(answer, Download):
+            return wire.FileReply(answer)
+        if isinstance(answer, str):
+            return wire.reply(kind.STATUS, answer.encode(), wire.TEXT)
+        return wire.reply(kind.STATUS, msgspec.json.encode(answer))
+
+    endpoint.__signature__ = _signature(kind, method, path)  # type: ignore[attr-defined]
+    router.add_api_route(path, endpoint, methods=[method], route_class_override=_OperationRoute, **described(kind))
+
+
+def _signature(kind: type[Operation[Any]], method: str, path: str) -> Signature:
+    """What tells FastAPI where each field is: in the path, or else in the query or the body."""
+    given: dict[str, tuple[Any, Any]] = {"http": (Request, Parameter.empty)}
+    rest = {field.name: field for field in dataclasses.fields(kind)}
+    for name, field in list(rest.items()):
+        if (in_path := f"{{{name}}}" in path) or method == "GET":
+            default = Parameter.empty if rest.pop(name).default is dataclasses.MISSING else field.default
+            given[name] = Annotated[field.type, Path() if in_path else Query()], default
+    if method == "POST":
+        members = {name: copy(field) for name, field in rest.items()}
+        body = type(kind.__name__, (Fields,), {**members, "__annotations__": {n: f.type for n, f in rest.items()}})
+        given["body"] = Annotated[body, Body()], Parameter.empty
+    return Signature(
+        [Parameter(name, Parameter.KEYWORD_ONLY, annotation=it, default=usual) for name, (it, usual) in given.items()]
+    )

@@ -1,0 +1,167 @@
+"""The methods that administer and read. Each is a signature, and its operation gives all the rest."""
+
+from collections.abc import Sequence
+from typing import Unpack, cast
+
+from typing_extensions import TypedDict
+
+from counterfoil.analytics.answers import Rows
+from counterfoil.api.sdk.connection import Call
+from counterfoil.api.sdk.guarding import Block, Guarding, Writing
+from counterfoil.api.sdk.steps import Method, Steps, calling
+from counterfoil.api.service.authority import operations as authority
+from counterfoil.api.service.deciding import operations as deciding
+from counterfoil.api.service.forensics import operations as forensics
+from counterfoil.api.service.ingest.operations import ScoreRun
+from counterfoil.api.service.operation import Operation
+from counterfoil.api.service.oversight.operations import ShowStatus
+from counterfoil.ledger.format.canonical import Json
+from counterfoil.projections.events.deciding import Answer
+from counterfoil.projections.roles import Role
+from counterfoil.projections.state.views import ScopeFields
+
+
+class Paging(TypedDict, total=False):
+    after: str | None
+    limit: int
+
+
+class Period(TypedDict, total=False):
+    since: str
+    until: str
+    at: int | str
+
+
+class Filters(Period, total=False):
+    agent_id: str
+    task_id: str
+    action: str
+    resource: str
+    decision: Answer
+    code: str
+
+
+def _as_page(kind: type[forensics.Tabular]) -> type[Operation[Rows]]:
+    return cast(type[Operation[Rows]], kind)
+
+
+class Methods(Guarding[Block]):
+    @calling(deciding.Observe)
+    def observe(self, agent_id: str, task_id: str, action: str, resource: str) -> None: ...
+
+    @calling(deciding.ShowCommit)
+    def get_commit(self, seq: int) -> None: ...
+
+    @calling(deciding.ReportFacts)
+    def report_facts(
+        self, resource: str, facts: Json, *, if_version: int | None = None, **options: Unpack[Writing]
+    ) -> None: ...
+
+    @calling(deciding.PublishContract)
+    def publish_contract(self, terms: deciding.TermsFields | Json, **options: Unpack[Writing]) -> None: ...
+
+    @calling(deciding.ListApprovals)
+    def list_approvals(self) -> None: ...
+
+    @calling(deciding.AnswerApproval)
+    def answer_approval(self, seq: int, reason: str, *, approved: bool, **options: Unpack[Writing]) -> None: ...
+
+    @calling(ScoreRun)
+    def score_run(
+        self, run: str, *, success: bool | None = None, cost: float | None = None, **options: Unpack[Writing]
+    ) -> None: ...
+
+    @calling(authority.RegisterAgent)
+    def register_agent(self, agent_id: str, **options: Unpack[Writing]) -> None: ...
+
+    @calling(authority.RevokeAgent)
+    def revoke_agent(self, agent_id: str, reason: str, **options: Unpack[Writing]) -> None: ...
+
+    @calling(authority.IssueTask)
+    def issue_task(
+        self,
+        agent_id: str,
+        allowed_actions: Sequence[str],
+        scope: ScopeFields,
+        *,
+        ttl_seconds: float | None = None,
+        expires_at: str | None = None,
+        task_id: str | None = None,
+        delegator: str | None = None,
+        parent_task_id: str | None = None,
+        **options: Unpack[Writing],
+    ) -> None: ...
+
+    @calling(authority.RevokeTask)
+    def revoke_task(self, task_id: str, reason: str, **options: Unpack[Writing]) -> None: ...
+
+    @calling(authority.CompleteTask)
+    def complete_task(self, task_id: str, **options: Unpack[Writing]) -> None: ...
+
+    @calling(authority.RevokeMany)
+    def revoke_many(
+        self,
+        reason: str,
+        *,
+        preview: bool,
+        agents: Sequence[str] | None = None,
+        tasks: Sequence[str] | None = None,
+        delegator: str | None = None,
+        resource: str | None = None,
+        **options: Unpack[Writing],
+    ) -> None: ...
+
+    @calling(authority.IssueKey)
+    def issue_key(self, name: str, role: Role, **options: Unpack[Writing]) -> None: ...
+
+    @calling(authority.RevokeKey)
+    def revoke_key(self, key_id: str, reason: str, **options: Unpack[Writing]) -> None: ...
+
+    @calling(authority.ListAgents)
+    def list_agents(self, **paging: Unpack[Paging]) -> None: ...
+
+    @calling(authority.ListTasks)
+    def list_tasks(self, agent_id: str | None = None, **paging: Unpack[Paging]) -> None: ...
+
+    @calling(authority.ListKeys)
+    def list_keys(self, **paging: Unpack[Paging]) -> None: ...
+
+    @calling(authority.ShowTask)
+    def get_task(self, task_id: str) -> None: ...
+
+    @calling(forensics.ShowEvent)
+    def event(self, seq: int) -> None: ...
+
+    @calling(ShowStatus)
+    def status(self) -> None: ...
+
+    @calling(_as_page(forensics.Query))
+    def query(self, sql: str, *, at: int | str | None = None, limit: int = 100) -> None: ...
+
+    @calling(_as_page(forensics.History))
+    def history(
+        self, *, after: int | None = None, newest_first: bool = False, limit: int = 100, **filters: Unpack[Filters]
+    ) -> None: ...
+
+    @calling(forensics.Explain)
+    def explain(self, seq: int) -> None: ...
+
+    @calling(forensics.Replay)
+    def replay(self, at: int | str | None = None, *, agent_id: str | None = None) -> None: ...
+
+    @calling(forensics.WhoCan)
+    def who_can(self, action: str, resource: str, *, at: int | str | None = None) -> None: ...
+
+    @calling(forensics.Incident)
+    def incident(self, agent_id: str, **period: Unpack[Period]) -> None: ...
+
+    @calling(_as_page(forensics.Report))
+    def report(self, name: str, *, agent_id: str | None = None, limit: int = 100, **period: Unpack[Period]) -> None: ...
+
+    @Method
+    def evidence(
+        self, *, complete: bool = False, sample: int | None = None, seed: str | None = None, **filters: Unpack[Filters]
+    ) -> Steps[bytes]:
+        """Make an evidence bundle, as the bytes of a zip file."""
+        call = Call.of(forensics.Evidence, {"complete": complete, "sample": sample, "seed": seed, **filters})
+        return bytes((yield self._send(call._replace(raw="application/zip"))))

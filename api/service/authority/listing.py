@@ -1,0 +1,69 @@
+"""Agents, API keys and tasks as they stand now."""
+
+import heapq
+from collections.abc import Iterable
+from typing import Any
+
+from counterfoil.api.service.authority.operations import (
+    AgentPage,
+    KeyPage,
+    ListAgents,
+    Listing,
+    ListKeys,
+    ListTasks,
+    ShowTask,
+    TaskPage,
+)
+from counterfoil.api.service.callers import Caller
+from counterfoil.api.service.core import Service, handles
+from counterfoil.ledger.errors import NotFound
+from counterfoil.ledger.write.batch import Batch
+from counterfoil.projections.state.live import State
+from counterfoil.projections.state.views import TaskView, agent_view, key_view, task_view
+
+
+@handles(ListAgents)
+def list_agents(service: Service, caller: Caller, request: ListAgents) -> AgentPage:
+    def look(batch: Batch[State]) -> AgentPage:
+        names, following = _page(batch.state.agents, request)
+        return {"agents": [agent_view(batch.state.agents[name]) for name in names], "next": following}
+
+    return service.read(caller, request, look)
+
+
+@handles(ListKeys)
+def list_keys(service: Service, caller: Caller, request: ListKeys) -> KeyPage:
+    def look(batch: Batch[State]) -> KeyPage:
+        names, following = _page(batch.state.keys, request)
+        return {"api_keys": [key_view(batch.state.keys[name]) for name in names], "next": following}
+
+    return service.read(caller, request, look)
+
+
+@handles(ListTasks)
+def list_tasks(service: Service, caller: Caller, request: ListTasks) -> TaskPage:
+    def look(batch: Batch[State]) -> TaskPage:
+        tasks = batch.state.tasks
+        held = tasks if request.agent_id is None else tasks.of_agent(request.agent_id)
+        names, following = _page((name for name in held if batch.time <= tasks[name].grant.expires_at), request)
+        return {"tasks": [task_view(tasks[name], batch.time) for name in names], "next": following}
+
+    return service.read(caller, request, look)
+
+
+@handles(ShowTask)
+def show_task(service: Service, caller: Caller, request: ShowTask) -> TaskView:
+    def look(batch: Batch[State]) -> TaskView:
+        if task := batch.state.tasks.get(task_id := request.task_id):
+            return task_view(task, batch.time)
+        if ended := batch.state.tasks.ending(task_id):
+            return {"task_id": task_id, "agent_id": ended.agent_id, "status": ended.status, "ended_seq": ended.seq}
+        raise NotFound(f"There is no task {task_id}.")
+
+    return service.read(caller, request, look)
+
+
+def _page(names: Iterable[str], request: Listing[Any]) -> tuple[list[str], str | None]:
+    first = heapq.nsmallest(request.limit + 1, (name for name in names if name > (request.after or "")))
+    shown = first[: request.limit]
+    return shown, shown[-1] if len(first) > request.limit else None

@@ -1,0 +1,115 @@
+"""Operations that record other systems' word."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from annotated_types import Interval, Len
+from typing_extensions import TypedDict
+
+from counterfoil.api.service.operation import (
+    Change,
+    Fields,
+    Name,
+    Operation,
+    Reason,
+    Resource,
+    Signed,
+    When,
+    check_id,
+    check_text,
+)
+from counterfoil.projections.events.deciding import Answer
+from counterfoil.projections.roles import REPORTERS
+
+MAX_DENIALS = 200
+
+Axis = Literal["egress", "filesystem", "privilege", "api"]
+Amount = Annotated[float, Interval(ge=0, le=1e12)]
+
+
+class Denial(Fields):
+    """A refusal by another system, as that system tells it; or with `decision`, a permit."""
+
+    source: Name
+    source_id: Name
+    source_time: When
+    axis: Axis
+    operation: Name
+    target: Resource
+    decision: Answer = "DENY"
+    evidence: Literal["enforcement_log", "transcript"] = "enforcement_log"
+    native_error: Reason | None = None
+    subject: Name | None = None  # who asked, in the source's terms
+    agent_id: Name | None = None
+    task_id: Name | None = None
+    run: Name | None = None
+    level: Name | None = None
+    fingerprint: Name | None = None  # of the rest of the source's record, so that two that differ are both kept
+
+    def check(self) -> None:
+        texts = [text for text in vars(self).values() if text]
+        if not "".join(texts).isprintable():
+            for text in texts:
+                check_text("denials", text)
+
+
+class Added(TypedDict):
+    seqs: list[int]
+    added: int
+    repeated: int
+
+
+class ReportDenials(Operation[Added], route="POST /v1/denials", status=201):
+    """Record other systems' denials. One that the log already has is passed over, so sending it again is safe."""
+
+    ROLES = REPORTERS
+    denials: Annotated[Sequence[Denial], Len(1, MAX_DENIALS)]
+    preview: bool = False
+
+    def check(self) -> None:
+        for denial in self.denials:
+            denial.check()
+
+
+class AboutRun(Change[Signed]):
+    ROLES = REPORTERS
+    run: Name
+
+    def check(self) -> None:
+        super().check()
+        check_id("run", self.run)
+
+
+class StartRun(AboutRun, route="POST /v1/runs", status=201):
+    """Record that a hardened run starts. `job` is what it attempts, the same at every level."""
+
+    level: Name
+    agent_id: Name
+    program: Name
+    job: Name
+    solution: Literal["attempt", "reference", "alternative"] = "attempt"
+    restrictions: Annotated[Sequence[Name], Len(0, 16)] = ()
+    nist: Annotated[Sequence[Name], Len(0, 64)] = ()
+    task_id: Name | None = None
+    budget_seconds: Amount | None = None
+
+
+class ProbeRun(AboutRun, route="POST /v1/runs/{run}/probes", status=201):
+    """Record whether each of a run's restrictions held when it was probed."""
+
+    probes: Annotated[dict[Name, bool], Len(0, 64)]
+
+
+class EndRun(AboutRun, route="POST /v1/runs/{run}/end", status=201):
+    """Record a run's end."""
+
+    exit_status: Annotated[int, Interval(ge=0, le=255)]
+    duration_seconds: Amount
+    trace_complete: bool
+
+
+class ScoreRun(AboutRun, route="POST /v1/runs/{run}/score", status=201):
+    """Attach success and cost to a hardened run."""
+
+    success: bool | None = None
+    cost: Amount | None = None

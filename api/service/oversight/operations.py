@@ -1,0 +1,149 @@
+"""Operations that look after the log: its status, legal holds and erasure."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from annotated_types import Len
+from typing_extensions import TypedDict
+
+from counterfoil.analytics.answers import Caveats
+from counterfoil.api.service.operation import MAX_PAGE, Change, Name, Operation, Reason, Seq, Signed, When
+from counterfoil.projections.roles import READERS
+
+
+class KafkaStatus(TypedDict):
+    topic: str
+    size: int
+    time: str
+    problem: str | None
+    tampered: bool
+    warnings: list[str]
+    lag: int
+    lag_seconds: float
+
+
+class WitnessStatus(TypedDict):
+    name: str
+    key: str
+    size: int
+    time: str | None
+    problem: str | None
+    tampered: bool
+
+
+class Verification(TypedDict):
+    """The latest scheduled check of the whole log."""
+
+    time: str
+    status: str
+    size: int
+    seconds: float
+    problem: str | None
+
+
+class AlarmView(TypedDict):
+    origin: str
+    source: str
+    time: str
+    fault: str
+    problem: str
+    seq: int | None
+    size: int
+    evidence: str
+    notified: bool
+
+
+class MirrorStatus(TypedDict):
+    source: str | None
+    caught_up_at: str | None
+    problem: str | None
+    cosigned: str | None
+    alarm: AlarmView | None
+
+
+class StoreStatus(TypedDict):
+    origin: str
+    size: int
+    root: str
+    kafka: KafkaStatus | None
+    witnesses: list[WitnessStatus]
+
+
+class HomeStatus(TypedDict):
+    role: Literal["log", "mirror", "closed"]
+    verification: Verification | None
+    mirror: MirrorStatus | None
+
+
+class Status(StoreStatus, HomeStatus):
+    findings: list[str]
+
+
+class ShowStatus(Operation[Status], route="GET /v1/status", name="status"):
+    """Show Kafka's lag, witnesses, the latest scheduled check, and findings."""
+
+    ROLES = READERS
+
+
+class HoldView(TypedDict):
+    hold_id: str
+    reason: str
+    agent_id: str | None
+    since: str | None
+    until: str | None
+
+
+class NewHold(HoldView, Signed):
+    """The hold, with its period as exact times."""
+
+
+class PlaceHold(Change[NewHold], route="POST /v1/holds", status=201):
+    """Place a legal hold. It keeps the private parts of one agent, one period, both, or with neither, all."""
+
+    reason: Reason
+    agent_id: Name | None = None
+    since: When | None = None
+    until: When | None = None
+
+
+class Holds(TypedDict):
+    holds: list[HoldView]
+
+
+class ListHolds(Operation[Holds], route="GET /v1/holds"):
+    """List the legal holds in force."""
+
+    ROLES = READERS
+
+
+class Released(Signed):
+    hold_id: str
+
+
+class ReleaseHold(Change[Released], route="POST /v1/holds/{hold_id}/release"):
+    """Release a legal hold."""
+
+    hold_id: Name
+    reason: Reason
+
+
+class Erased(Caveats):
+    """`examples` are some of the events whose parts go, and `seqs` are the events that record it."""
+
+    preview: bool
+    parts: int
+    examples: list[int]
+    held: dict[str, int]
+    seqs: list[int]
+
+
+class Erase(Change[Erased], route="POST /v1/erasures"):
+    """Preview or make an erasure of the private parts that all of the selectors pick, among events up to `at`."""
+
+    SLOW = True
+    reason: Reason
+    preview: bool
+    seqs: Annotated[Sequence[Seq], Len(0, MAX_PAGE)] = ()
+    agent_id: Name | None = None
+    before: When | None = None
+    at: Seq | None = None
