@@ -45,27 +45,3 @@ def off_loop(function: Callable[..., T], *arguments: Any) -> T:
     if not in_fibre():
         return function(*arguments)
     return wait(asyncio.get_running_loop().run_in_executor(None, function, *arguments))
-
-
-def wait_for_socket(descriptor: int, read: bool, write: bool, seconds: float) -> tuple[bool, bool]:
-    """In a fibre: whether the socket can be read and written. Neither, if the time ran out."""
-    loop = asyncio.get_running_loop()
-    ready: asyncio.Future[tuple[bool, bool]] = loop.create_future()
-
-    def settle(readable: bool, writable: bool) -> None:
-        if not ready.done():
-            ready.set_result((readable, writable))
-
-    timer = loop.call_later(seconds, settle, False, False)
-    if read:
-        loop.add_reader(descriptor, settle, True, False)
-    if write:
-        loop.add_writer(descriptor, settle, False, True)
-    try:
-        return wait(ready)
-    finally:
-        timer.cancel()
-        if read:
-            loop.remove_reader(descriptor)
-        if write:
-            loop.remove_writer(descriptor)

@@ -1,6 +1,6 @@
 """Small file chores: durable replacement, and text as people's editors and shells save it."""
 
-import codecs
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -55,11 +55,6 @@ def open_input(path: Path) -> IO[bytes]:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def encoding_of(start: bytes) -> str:
-    """The codec for a file that begins with these bytes. PowerShell's ``>`` writes UTF-16."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
 def read_text(path: Path, *, verbatim: bool = False) -> str:
     """Read a small file, undoing a byte-order mark, line endings and, unless ``verbatim``, space around lines."""
     with open_input(path) as file:
@@ -67,7 +62,7 @@ def read_text(path: Path, *, verbatim: bool = False) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise TooLarge(f"{path} is larger than {MAX_TEXT_BYTES:,} bytes. Check that it is the right file.")
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(json.detect_encoding(data))  # PowerShell's `>` writes UTF-16
     except UnicodeDecodeError:
         raise InvalidInput(f"{path} is not UTF-8 or UTF-16 text. Save it again as UTF-8.") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -24,7 +24,7 @@ from counterfoil.ledger.fibre import off_loop
 from counterfoil.ledger.files import read_text
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.notes import VerifierKey
-from counterfoil.ledger.keys.folder import Keyring
+from counterfoil.ledger.keys.folder import KeyFolder
 
 SYNC_SECONDS = 1.0
 _MAX_CHECKPOINT_BYTES = 4096
@@ -34,7 +34,7 @@ class Home:
     def __init__(self, path: Path, passphrase: str | None = None, ask: Callable[[], str] | None = None) -> None:
         self.path = path
         self.keys_path = path / "keys"
-        self.keyring = Keyring(self.keys_path, passphrase, ask, self.require_signing)
+        self.keyring = KeyFolder(self.keys_path, passphrase, ask, self.require_signing)
         self.last_checkpoint = LastCheckpoint(path / "checkpoint")
         self.verifier_key_path = path / "log.vkey"
         self.snapshot_path = path / "snapshot"

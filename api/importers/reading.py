@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.files import encoding_of
 
 MAX_RECORD_CHARACTERS = 4 * 2**20
 MAX_SKIPPED_CHARACTERS = 64 * 2**20  # of a line that is too long, and may have no end
@@ -38,9 +37,8 @@ class Text:
         start = raw.peek(4)[:4]
         if start.startswith((b"PK\x03", b"\xd0\xcf")):
             raise InvalidInput("It is a workbook or an archive. Save it as CSV, or unpack it.")
-        bare = {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get((start[:1] == b"\0", start[1:2] == b"\0"))
-        encoding = bare or encoding_of(start)
-        self._file = io.TextIOWrapper(raw, encoding, "replace" if "16" in encoding else "surrogateescape")
+        encoding = json.detect_encoding(start)
+        self._file = io.TextIOWrapper(raw, encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
         self.head = self._file.read(CHUNK_CHARACTERS)
 
     def lines(self) -> Iterator[tuple[int, str | Unreadable]]:

@@ -16,7 +16,7 @@ from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import parse_entry
 from counterfoil.ledger.format.notes import Note, Signer, VerifierKey, encode_base64
 from counterfoil.ledger.home import Home
-from counterfoil.ledger.keys.folder import Keyring
+from counterfoil.ledger.keys.folder import KeyFolder
 from counterfoil.ledger.replicate.feeds import Feed
 from counterfoil.ledger.replicate.intake import Refused
 from counterfoil.ledger.replicate.replica import Replica
@@ -197,7 +197,7 @@ def start_successor(
         if not old.signs:
             old.require_signing()
         with suppress(Unavailable):  # the key is lost too
-            endorser = Keyring(old.keys_path, settings.key_passphrase, ask_passphrase).signer_for(signed_by)
+            endorser = KeyFolder(old.keys_path, settings.key_passphrase, ask_passphrase).signer_for(signed_by)
     made = issuing.init(
         settings,
         origin,

@@ -6,7 +6,7 @@ from counterfoil.api.replication.mirror import ASKED, Mirror
 from counterfoil.ledger.errors import Conflict, InvalidInput
 from counterfoil.ledger.files import write_file
 from counterfoil.ledger.format.checkpoint import Checkpoint, check_origin
-from counterfoil.ledger.keys.folder import Keyring
+from counterfoil.ledger.keys.folder import KeyFolder
 from counterfoil.ledger.replicate.witness import Answer, Witness
 from counterfoil.ledger.store.tree import TreeReader
 
@@ -20,7 +20,7 @@ class MirrorWitness:
         if name == mirror.key.name:
             raise InvalidInput("A witness needs a name of its own, not the log's.")
         folder = mirror.folder
-        keyring = Keyring(folder.keys_path, passphrase, ask)
+        keyring = KeyFolder(folder.keys_path, passphrase, ask)
         made = keyring.public_keys()
         if made and made[0].name != name:
             raise Conflict(f"This mirror is the witness {made[0].name}. Pass that name, or use another home.")

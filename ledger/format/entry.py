@@ -10,6 +10,7 @@ import msgspec
 
 from counterfoil.ledger.errors import InvalidInput, Tampered, TooLarge
 from counterfoil.ledger.format.canonical import canonical, is_plainly_canonical
+from counterfoil.ledger.format.ed25519 import verifies_quickly
 from counterfoil.ledger.format.notes import Signer, VerifierKey
 
 FORMAT_VERSION = 1
@@ -172,8 +173,8 @@ def is_signed_by(entry: bytes, key: VerifierKey, version: int = FORMAT_VERSION) 
     except binascii.Error:
         return False
     # Base64 can spell the same bytes in several ways, and only one of them was hashed into the tree.
-    return binascii.b2a_base64(signature, newline=False) == encoded and key.verifies(
-        _signed_message(event_bytes(entry), version), signature
+    return binascii.b2a_base64(signature, newline=False) == encoded and verifies_quickly(
+        key.public_key, _signed_message(event_bytes(entry), version), signature
     )
 
 

@@ -17,14 +17,11 @@ from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple, Protocol
 
-from nacl.bindings import crypto_sign_open
-from nacl.exceptions import BadSignatureError
-
 from counterfoil.ledger.errors import InvalidInput, Tampered, UnknownKey
+from counterfoil.ledger.format import ed25519
 
 ED25519 = 1
 COSIGNATURE = 4
-SIGNATURE_BYTES = 64
 MAX_SIGNATURES = 100
 MAX_NOTE_BYTES = 1_000_000
 
@@ -75,13 +72,7 @@ class VerifierKey:
     def verifies(self, message: bytes, signature: bytes) -> bool:
         if self.algorithm == COSIGNATURE:
             message, signature = _cosigned(message, int.from_bytes(signature[:8], "big")), signature[8:]
-        if len(signature) != SIGNATURE_BYTES:
-            return False
-        try:
-            crypto_sign_open(signature + message, self.public_key)
-        except BadSignatureError:
-            return False
-        return True
+        return ed25519.verifies(self.public_key, message, signature)
 
 
 class Signer(Protocol):

@@ -1,22 +1,24 @@
 """The Postgres store. A batch is one statement, so an uncontended commit is one round trip."""
 
+import asyncio
 import logging
+import os
 import re
+import socket
 import struct
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain, count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 import psycopg
-from psycopg.abc import RV, PQGen
+from psycopg import AsyncRawCursor
 from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import Format
-from psycopg.waiting import Ready, Wait
 
 from counterfoil.ledger import fibre
 from counterfoil.ledger.errors import InvalidInput, StoreFailure
@@ -71,34 +73,56 @@ _CHANGES = {
     "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
 }
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class _TimedConnection(psycopg.Connection[Row]):
-    """Gives up on a silent server, where libpq would wait as long as TCP does, and gives way in a fibre."""
+class _Connection:
+    """psycopg's async connection, so that a fibre gives way while it waits. Other callers wait on a loop of its own."""
 
-    warning: str | None = None
+    def __init__(self, conninfo: str) -> None:
+        self._own_loop: asyncio.AbstractEventLoop | None = None
+        self._trouble: str | None = None
+        self._link = self._wait(
+            psycopg.AsyncConnection.connect(conninfo, autocommit=True, cursor_factory=AsyncRawCursor)
+        )
+        self._link.adapters.register_dumper(_Blobs, _BlobsDumper)
+        self._link.add_notice_handler(self._heed)
 
-    def heed(self, notice: psycopg.errors.Diagnostic) -> None:
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._wait(self._execute(sql, parameters))
+
+    def close(self) -> None:
+        self._wait(self._link.close())
+        if self._own_loop:
+            self._own_loop.close()
+
+    def _wait(self, work: Awaitable[T]) -> T:
+        if fibre.in_fibre():
+            return fibre.wait(work)
+        self._own_loop = self._own_loop or asyncio.new_event_loop()
+        return self._own_loop.run_until_complete(work)
+
+    async def _execute(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+        timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._hang_up)
+        try:
+            cursor = await self._link.execute(sql.encode(), parameters, binary=True)
+            return await cursor.fetchall() if cursor.rownumber is not None else []
+        finally:
+            timer.cancel()
+            if self._trouble:
+                raise psycopg.OperationalError(self._trouble)
+
+    def _hang_up(self) -> None:
+        """On a silent server libpq waits as long as TCP does, and cancelling would wait for it too."""
+        self._trouble = "no answer in time"
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(self._link.fileno())) as same:
+            same.shutdown(socket.SHUT_RDWR)
+
+    def _heed(self, notice: psycopg.errors.Diagnostic) -> None:
         """When its wait for a standby is cancelled, Postgres warns that a commit is not replicated, and succeeds."""
         if notice.source_function == "SyncRepWaitForLSN":
-            self.warning = "a commit was not confirmed by the synchronous standby"
-
-    def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
-        if not fibre.in_fibre():
-            return super().wait(gen, interval, timeout or ANSWER_SECONDS)
-        try:
-            wanted = next(gen)
-            while True:
-                read, write = fibre.wait_for_socket(
-                    self.fileno(), bool(wanted & Wait.R), bool(wanted & Wait.W), ANSWER_SECONDS
-                )
-                if not (read or write):
-                    raise psycopg.OperationalError("no answer in time")
-                wanted = gen.send(Ready.R if read else Ready.W)
-        except StopIteration as finished:
-            result: RV = finished.value
-            return result
+            self._trouble = "a commit was not confirmed by the synchronous standby"
 
 
 class _Blobs(tuple[bytes, ...]):
@@ -143,7 +167,7 @@ class PostgresStore(Store):
         self.label += f" (schema {self._schema})" if self._schema else ""
         self._leads: set[str] = set()  # of this connection
         self._turn = threading.RLock()
-        self._connection: _TimedConnection | None = None
+        self._connection: _Connection | None = None
         self._in_transaction = False
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -227,41 +251,36 @@ class PostgresStore(Store):
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._connected() as connection:
-            cursor = connection.execute(sql.encode(), parameters, binary=True)
-            if connection.warning:
-                raise psycopg.OperationalError(connection.warning)
-            return cursor.fetchall() if cursor.rownumber is not None else []
+            return connection.execute(sql, parameters)
 
     @contextmanager
-    def _connected(self) -> Iterator[_TimedConnection]:
+    def _connected(self) -> Iterator[_Connection]:
         if not self._turn.acquire(timeout=ANSWER_SECONDS):
             raise StoreFailure("Postgres is not answering.")
         try:
             if self._connection is None and self._in_transaction:
                 raise StoreFailure("The connection to Postgres was lost inside a transaction.")
-            self._connection = self._connection or fibre.off_loop(self._connect)
+            self._connection = self._connection or self._connect()
             yield self._connection
         except psycopg.Error as error:
             self.close()
-            cause = str(error).strip().partition("\n")[0].rstrip(".") or "no answer in time"
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise StoreFailure(f"Postgres cannot be used: {cause}.") from error
         finally:
             self._turn.release()
 
-    def _connect(self) -> _TimedConnection:
-        connection = _TimedConnection.connect(self._conninfo, autocommit=True, cursor_factory=psycopg.RawCursor)
-        connection.adapters.register_dumper(_Blobs, _BlobsDumper)
-        connection.add_notice_handler(connection.heed)
+    def _connect(self) -> _Connection:
+        connection = _Connection(self._conninfo)
         try:
             self._enter_schema(connection)
-            if connection.execute(_SESSION).fetchall()[0][0] == "off":
+            if connection.execute(_SESSION)[0][0] == "off":
                 log.warning("Postgres runs with fsync off: a power cut can lose answered decisions.")
         except psycopg.Error:
             connection.close()
             raise
         return connection
 
-    def _enter_schema(self, connection: psycopg.Connection[Row]) -> None:
+    def _enter_schema(self, connection: Any) -> None:
         """By a statement, since PgBouncer refuses or drops a search path among the start-up options."""
         if self._schema:
             connection.execute(f'SET search_path = "{self._schema}"')

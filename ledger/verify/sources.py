@@ -1,13 +1,14 @@
 """Where a verifier reads a log from: a store, or an export on disk."""
 
 import io
+import json
 from collections.abc import Iterator
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
 from counterfoil.ledger.errors import InvalidInput, Tampered
-from counterfoil.ledger.files import encoding_of, open_input, read_text
+from counterfoil.ledger.files import open_input, read_text
 from counterfoil.ledger.format.chain import Chain, uncovered
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, PrivatePart
@@ -134,9 +135,9 @@ class ExportSource(Source):
         with open_input(self._path) as file:
             if not file.seekable():
                 raise InvalidInput(f"{self._path} is a pipe. Finding a bad entry takes two passes, so save it first.")
-            encoding = encoding_of(file.read(2))
+            encoding = json.detect_encoding(file.read(4))
             file.seek(0)
-            errors = "replace" if encoding == "utf-16" else "surrogateescape"
+            errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
             lines = io.TextIOWrapper(file, encoding, errors)
             while line := lines.readline(MAX_ENTRY_BYTES + 2):
                 if not line.isspace():

@@ -26,6 +26,7 @@ from counterfoil.ledger.format.merkle import leaf_hashes
 from counterfoil.ledger.format.notes import Signer, VerifierKey
 from counterfoil.ledger.format.tiles import RunCollector
 from counterfoil.ledger.format.times import format_time, seconds_between
+from counterfoil.ledger.keys.keyring import Keyring
 from counterfoil.ledger.store import AppendBatch
 from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
 from counterfoil.ledger.write.follower import S
@@ -42,14 +43,14 @@ class Recorded:
 class Batch(Generic[S]):
     """What a command sees: ``state`` with every earlier event in it, the ``time``, and ``append``."""
 
-    def __init__(self, chain: Chain, state: S, signer_for: Callable[[VerifierKey], Signer]) -> None:
+    def __init__(self, chain: Chain, state: S, keyring: Keyring) -> None:
         self.state = state
         self.time = chain.time
         self.chain = chain.copy()  # its tree lacks the events that are not yet signed
         self.recorded: list[Recorded] = []
         self.must_deliver: list[int] = []
         self._base = chain
-        self._signer_for = signer_for
+        self._keyring = keyring
         self._unsigned: list[bytes] = []
         self._runs = RunCollector()
         self._private_parts: list[PrivatePart] = []
@@ -91,11 +92,11 @@ class Batch(Generic[S]):
         if draft.must_deliver:
             self.must_deliver.append(seq)
         if draft.type in (LOG_CREATED, KEY_ROTATED):
-            self._sign(self._signer_for(key))  # the next event needs the key that this one names
+            self._sign(self._keyring.signer_for(key))  # the next event needs the key that this one names
         return recorded
 
     def signer(self) -> Signer:
-        return self._signer_for(self.chain.key)
+        return self._keyring.signer_for(self.chain.key)
 
     def seal(self, server_time: datetime | None) -> AppendBatch:
         self._sign(signer := self.signer())

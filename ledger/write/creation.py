@@ -41,7 +41,7 @@ def create_log(
     home.create()
     migrate(store, server_role)
     signer = home.keyring.generate(origin)
-    batch = Batch(Chain(), state, home.keyring.signer_for)
+    batch = Batch(Chain(), state, home.keyring)
     batch.set_time(clock())
     batch.append(actor, Draft(LOG_CREATED, {"verifier_key": str(signer.key)}), signer.key)
     for draft in drafts(signer):

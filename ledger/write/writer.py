@@ -167,7 +167,7 @@ class Writer(Generic[S]):
 
     def _begin(self) -> Batch[S]:
         follower = self.follower
-        batch = Batch(follower.chain, follower.state, follower.home.keyring.signer_for)
+        batch = Batch(follower.chain, follower.state, follower.home.keyring)
         follower.state.begin()
         if self._clock is system_clock:
             batch.set_time(self._clock())

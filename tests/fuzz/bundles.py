@@ -11,7 +11,7 @@ from pathlib import Path
 
 from counterfoil.analytics.evidence.manifest import statement
 from counterfoil.ledger.format.notes import VerifierKey, sign_note
-from counterfoil.ledger.keys.folder import Keyring
+from counterfoil.ledger.keys.folder import KeyFolder
 from tests.fixtures.write_fixture import PASSPHRASE
 from tests.fuzz.mutation import V1
 
@@ -29,7 +29,7 @@ def signer(key_id):
     """A key of the stored log. Git keeps no file modes, and a key that others can read is refused."""
     with tempfile.TemporaryDirectory() as folder:
         Path(shutil.copy(V1 / "home" / "keys" / f"{key_id}.key", folder)).chmod(0o600)
-        return Keyring(Path(folder), PASSPHRASE).signer_for(next(key for key in KEYS if key.id == key_id))
+        return KeyFolder(Path(folder), PASSPHRASE).signer_for(next(key for key in KEYS if key.id == key_id))
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED):

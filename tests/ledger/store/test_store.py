@@ -18,7 +18,7 @@ from counterfoil.ledger.format.entry import PrivatePart
 from counterfoil.ledger.format.merkle import EMPTY_ROOT
 from counterfoil.ledger.format.tiles import HashRun
 from counterfoil.ledger.format.times import system_clock
-from counterfoil.ledger.keys.folder import SeedSigner
+from counterfoil.ledger.keys.memory import SeedSigner
 from counterfoil.ledger.store import AppendBatch, migrations, open_store
 from counterfoil.ledger.store.base import REVISIONS
 from counterfoil.ledger.store.schema import migrate

@@ -1,0 +1,23 @@
+"""An Ed25519 key in this process's memory."""
+
+from collections.abc import Sequence
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from nacl.bindings import crypto_sign
+
+from counterfoil.ledger.format.ed25519 import SIGNATURE_BYTES
+from counterfoil.ledger.format.notes import VerifierKey
+
+
+class SeedSigner:
+    def __init__(self, origin: str, seed: bytes) -> None:
+        self._private = Ed25519PrivateKey.from_private_bytes(seed)
+        self.key = VerifierKey(origin, self._private.public_key().public_bytes_raw())
+        self._for_libsodium = seed + self.key.public_key
+
+    def sign(self, message: bytes) -> bytes:
+        return self._private.sign(message)
+
+    def sign_all(self, messages: Sequence[bytes]) -> list[bytes]:
+        """The same bytes as ``sign`` gives, by libsodium, in little over half of the time."""
+        return [crypto_sign(message, self._for_libsodium)[:SIGNATURE_BYTES] for message in messages]
