@@ -8,7 +8,7 @@ from benchmarks import appending, console, decisions, forensics, gateway, growth
 from benchmarks.common import Figure
 from infra.postgres import Cluster
 
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs/measurements/benchmarks.md"
 BENCHMARKS = {
     "decisions": decisions.run,
     "append": appending.run,

@@ -13,7 +13,7 @@ from playwright.sync_api import Page
 from counterfoil.api.demo.story import CULPRIT
 from infra.browser import chromium
 
-PICTURE = Path(__file__).parents[1] / "docs/console.png"
+PICTURE = Path(__file__).parents[1] / "docs/images/console.png"
 LOOKS = {"light": (1360, 860, "light"), "dark": (1360, 860, "dark"), "narrow": (390, 800, "light")}
 
 

@@ -16,7 +16,7 @@ from counterfoil.projections.rules.shared.patterns import matches
 from counterfoil.projections.rules.v1.checks import Ruling
 from tests import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def page(name):
@@ -54,7 +54,7 @@ def test_the_incident_review_shows_real_output(tmp_path):
             ).split()
         )
 
-    examples = console_examples(page("incident-review"))
+    examples = console_examples(page("tutorials/incident-review"))
     assert len(examples) > 8
     for command, shown in examples:
         done = shell(command, tmp_path, COUNTERFOIL_HOME="review")
@@ -63,13 +63,13 @@ def test_the_incident_review_shows_real_output(tmp_path):
 
 
 def test_the_table_of_patterns_is_true():
-    rows = re.findall(r"^\| `(.*?)` \| `(.*?)` \| (yes|no) \|$", page("rules"), re.M)
+    rows = re.findall(r"^\| `(.*?)` \| `(.*?)` \| (yes|no) \|$", page("reference/rules"), re.M)
     assert len(rows) >= 8
     assert [matches(pattern, text) for pattern, text, _ in rows] == [answer == "yes" for *_, answer in rows]
 
 
 def test_rulings_are_listed_in_the_order_that_they_are_checked():
-    assert re.findall(r"\| `(\w+)` \| ([A-Z][^|]+) \|\n", page("rules").split("## Actions")[0]) == [
+    assert re.findall(r"\| `(\w+)` \| ([A-Z][^|]+) \|\n", page("reference/rules").split("## Actions")[0]) == [
         (one.code, one.reason) for one in Ruling
     ]
 
@@ -77,17 +77,17 @@ def test_rulings_are_listed_in_the_order_that_they_are_checked():
 def test_every_command_route_setting_and_event_type_is_documented():
     for name, command in main.commands.items():
         for words in [f"{name} {sub}" for sub in command.commands] if isinstance(command, click.Group) else [name]:
-            assert re.search(f"`{words}[` ]", page("cli")), words
+            assert re.search(f"`{words}[` ]", page("reference/cli")), words
     for operation in OPERATIONS.values():
-        assert f"`{operation.ROUTE}`" in page("http")
+        assert f"`{operation.method} {operation.path}`" in page("reference/http")
     source = "".join(path.read_text() for path in ROOT.glob("api/**/*.py"))
     for variable in set(re.findall(r"COUNTERFOIL_[A-Z_]+[A-Z]\b", source)):
         assert any(f"`{variable}`" in path.read_text() for path in PAGES), variable
     for kind in TYPES:
-        assert f"`{kind}`" in page("format")
+        assert f"`{kind}`" in page("reference/format")
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_somewhere(path):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
         target = (path.parent / name if name else path).read_bytes().decode(errors="replace")

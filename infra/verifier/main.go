@@ -1,5 +1,5 @@
 // Command counterfoil-verify checks a Counterfoil export or evidence bundle. It shares no code with the server.
-// Step numbers in comments are those of docs/format.md.
+// Step numbers in comments are those of docs/reference/format.md.
 package main
 
 import (

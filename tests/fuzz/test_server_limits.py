@@ -1,4 +1,4 @@
-"""At each limit in docs/limits.md a capped server says yes. Just past it and far past it, it says why not."""
+"""At each limit in docs/reference/limits.md a capped server says yes. Just past it and far past it, it says why not."""
 
 import gzip
 import json

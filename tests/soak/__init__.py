@@ -1,1 +1,1 @@
-"""A seeded campaign of faults against two servers, Postgres, Kafka and a mirror. docs/faults.md describes it."""
+"""Seeded faults against two servers, Postgres, Kafka and a mirror. docs/concepts/faults.md describes them."""

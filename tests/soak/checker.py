@@ -1,4 +1,4 @@
-"""Judges a campaign's evidence. It is written from docs/format.md, and imports nothing of Counterfoil's."""
+"""Judges a campaign's evidence. It is written from docs/reference/format.md, and imports nothing of Counterfoil's."""
 
 import json
 from base64 import b64decode

@@ -1,4 +1,4 @@
-"""What a database's owner can do to a log. Built from docs/format.md, with none of the ledger's own code."""
+"""What a database's owner can do to a log. Built from docs/reference/format.md, with none of the ledger's own code."""
 
 import base64
 import hashlib
