@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from counterfoil.api.variables import Variable
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.replicate.kafka.settings import MECHANISMS, PROTOCOLS, KafkaSettings
 
@@ -25,20 +26,20 @@ class Settings:
 
 
 def kafka_settings(brokers: str, topic: str | None, environment: Mapping[str, str]) -> KafkaSettings:
-    def given(name: str, choices: tuple[str, ...] = ()) -> str | None:
-        value = environment.get(name) or None
+    def given(variable: Variable, choices: tuple[str, ...] = ()) -> str | None:
+        value = variable.read(environment)
         if value and choices and (value := value.upper()) not in choices:
-            raise InvalidInput(f"{name} is one of {', '.join(choices)}.")
+            raise InvalidInput(f"{variable} is one of {', '.join(choices)}.")
         return value
 
     return KafkaSettings(
         brokers,
         topic,
-        given("COUNTERFOIL_KAFKA_SECURITY", PROTOCOLS),
-        given("COUNTERFOIL_KAFKA_MECHANISM", MECHANISMS),
-        given("COUNTERFOIL_KAFKA_USERNAME"),
-        given("COUNTERFOIL_KAFKA_PASSWORD"),
-        given("COUNTERFOIL_KAFKA_CA_FILE"),
-        given("COUNTERFOIL_KAFKA_CERT_FILE"),
-        given("COUNTERFOIL_KAFKA_KEY_FILE"),
+        given(Variable.KAFKA_SECURITY, PROTOCOLS),
+        given(Variable.KAFKA_MECHANISM, MECHANISMS),
+        given(Variable.KAFKA_USERNAME),
+        given(Variable.KAFKA_PASSWORD),
+        given(Variable.KAFKA_CA_FILE),
+        given(Variable.KAFKA_CERT_FILE),
+        given(Variable.KAFKA_KEY_FILE),
     )

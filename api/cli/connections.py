@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from counterfoil.api.cli.invocation import Invocation, setting, was_typed
 from counterfoil.api.replication.feeds import Place
 from counterfoil.api.settings import kafka_settings
+from counterfoil.api.variables import Variable
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
 
 if TYPE_CHECKING:
     from counterfoil.api.webhook import Webhook
 
-webhook_option = setting("--webhook-url", metavar="URL", help="Send alarms here, signed by COUNTERFOIL_WEBHOOK_SECRET.")
+webhook_option = setting("--webhook-url", metavar="URL", help=f"Send alarms here, signed by {Variable.WEBHOOK_SECRET}.")
 
 
 def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -33,7 +34,7 @@ def kafka_of(brokers: str | None, topic: str | None) -> KafkaSettings | None:
 def webhook_of(url: str | None) -> "Webhook | None":
     from counterfoil.api.webhook import Webhook
 
-    return Webhook(url, os.environ.get("COUNTERFOIL_WEBHOOK_SECRET")) if url else None
+    return Webhook(url, Variable.WEBHOOK_SECRET.read(os.environ)) if url else None
 
 
 def place_of(run: Invocation, source: str | None, brokers: str | None, topic: str | None) -> Place:

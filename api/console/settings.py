@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from counterfoil.api.urls import require_http_url
+from counterfoil.api.variables import Variable
 from counterfoil.ledger.errors import InvalidInput
 
 
@@ -27,35 +28,38 @@ class ConsoleSettings:
 
 
 def console_settings(listening: str, environment: Mapping[str, str]) -> ConsoleSettings:
-    given = {name: value for name, value in environment.items() if value}
-    url = require_http_url(given.get("COUNTERFOIL_CONSOLE_URL", listening), "COUNTERFOIL_CONSOLE_URL")
+    url = require_http_url(Variable.CONSOLE_URL.read(environment) or listening, str(Variable.CONSOLE_URL))
     if url.path.strip("/"):
-        raise InvalidInput("COUNTERFOIL_CONSOLE_URL has a path, but the console needs the root of its host.")
-    named = any(name.startswith("COUNTERFOIL_OIDC_") for name in given)
-    return ConsoleSettings(str(url).rstrip("/"), _provider(given) if named else None)
+        raise InvalidInput(f"{Variable.CONSOLE_URL} has a path, but the console needs the root of its host.")
+    # By prefix, so that a misspelt name is an error and does not turn the provider off unnoticed.
+    named = any(value and name.startswith("COUNTERFOIL_OIDC_") for name, value in environment.items())
+    return ConsoleSettings(str(url).rstrip("/"), _provider(environment) if named else None)
 
 
-def _provider(given: Mapping[str, str]) -> Provider:
-    for name in ("COUNTERFOIL_OIDC_ISSUER", "COUNTERFOIL_OIDC_CLIENT_ID"):
-        if name not in given:
-            raise InvalidInput(f"Signing in by OpenID Connect needs {name} too.")
-    issuer = require_http_url(given["COUNTERFOIL_OIDC_ISSUER"], "COUNTERFOIL_OIDC_ISSUER")
-    if issuer.scheme != "https" and not _is_loopback(issuer.host):
-        raise InvalidInput("COUNTERFOIL_OIDC_ISSUER must use https, unless it is on this machine.")
+def _provider(environment: Mapping[str, str]) -> Provider:
+    def required(variable: Variable) -> str:
+        if value := variable.read(environment):
+            return value
+        raise InvalidInput(f"Signing in by OpenID Connect needs {variable} too.")
+
+    issuer, client_id = required(Variable.OIDC_ISSUER), required(Variable.OIDC_CLIENT_ID)
+    url = require_http_url(issuer, str(Variable.OIDC_ISSUER))
+    if url.scheme != "https" and not _is_loopback(url.host):
+        raise InvalidInput(f"{Variable.OIDC_ISSUER} must use https, unless it is on this machine.")
     admins, auditors = (
-        frozenset(filter(None, map(str.strip, given.get(name, "").split(","))))
-        for name in ("COUNTERFOIL_OIDC_ADMIN_GROUPS", "COUNTERFOIL_OIDC_AUDITOR_GROUPS")
+        frozenset(filter(None, map(str.strip, (variable.read(environment) or "").split(","))))
+        for variable in (Variable.OIDC_ADMIN_GROUPS, Variable.OIDC_AUDITOR_GROUPS)
     )
     if not admins | auditors:
-        raise InvalidInput("Say who may sign in: COUNTERFOIL_OIDC_AUDITOR_GROUPS or COUNTERFOIL_OIDC_ADMIN_GROUPS.")
+        raise InvalidInput(f"Say who may sign in: {Variable.OIDC_AUDITOR_GROUPS} or {Variable.OIDC_ADMIN_GROUPS}.")
     return Provider(
-        given["COUNTERFOIL_OIDC_ISSUER"],
-        given["COUNTERFOIL_OIDC_CLIENT_ID"],
-        given.get("COUNTERFOIL_OIDC_CLIENT_SECRET"),
+        issuer,
+        client_id,
+        Variable.OIDC_CLIENT_SECRET.read(environment),
         admins,
         auditors,
-        given.get("COUNTERFOIL_OIDC_GROUPS_CLAIM", "groups"),
-        given.get("COUNTERFOIL_OIDC_SCOPES", "openid email profile"),
+        Variable.OIDC_GROUPS_CLAIM.read(environment) or "groups",
+        Variable.OIDC_SCOPES.read(environment) or "openid email profile",
     )
 
 

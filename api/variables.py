@@ -1,0 +1,36 @@
+"""The environment variables that no flag stands for. Their meanings are printed in docs/reference/settings.md."""
+
+from collections.abc import Mapping
+from enum import Enum, unique
+
+
+@unique
+class Variable(Enum):
+    """``str`` gives the name as it is in the environment, and ``value`` the meaning."""
+
+    VERIFIER_KEY = "The verifier key that the SDK trusts. For `verify` without `--key`: any number, space-separated."
+    KEY_PASSPHRASE = "Encrypts new signing keys and opens existing ones. If one is needed and unset, a terminal asks."
+    KEY_PASSPHRASE_FILE = "A file that holds that passphrase. It wins if both are set."
+    WEBHOOK_SECRET = "Signs the alarms sent to the webhook: `whsec_`, then random bytes in base64."
+    KAFKA_SECURITY = "`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`. Default: what the credentials imply."
+    KAFKA_MECHANISM = "The SASL mechanism: `PLAIN` (the default), `SCRAM-SHA-256` or `SCRAM-SHA-512`."
+    KAFKA_USERNAME = "The SASL username. It implies `SASL_SSL`."
+    KAFKA_PASSWORD = "The SASL password."
+    KAFKA_CA_FILE = "A PEM file of the certificate authorities to trust. Default: the system's."
+    KAFKA_CERT_FILE = "A client certificate, in PEM. Either certificate file implies `SSL`, if no username is set."
+    KAFKA_KEY_FILE = "That certificate's private key, in unencrypted PEM."
+    CONSOLE_URL = "The address that browsers use, with no path. Default: the one that the server listens on."
+    OIDC_ISSUER = "The OpenID Connect provider's issuer URL, exactly as it is in the provider's tokens."
+    OIDC_CLIENT_ID = "The client id under which the console is registered with the provider."
+    OIDC_CLIENT_SECRET = "That client's secret."
+    OIDC_AUDITOR_GROUPS = "Groups whose members sign in as auditors, comma-separated."
+    OIDC_ADMIN_GROUPS = "Groups whose members sign in as admins, comma-separated. Anyone in neither list is refused."
+    OIDC_GROUPS_CLAIM = "The claim of the ID token that lists a person's groups. Default: `groups`."
+    OIDC_SCOPES = "The scopes to ask for. Default: `openid email profile`. Some providers need `groups` too."
+
+    def __str__(self) -> str:
+        return f"COUNTERFOIL_{self.name}"
+
+    def read(self, environment: Mapping[str, str]) -> str | None:
+        """An empty variable counts as unset."""
+        return environment.get(str(self)) or None
