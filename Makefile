@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-versi
 # Tests start thousands of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo stack test test-scale check check-compose bench soak fuzz races screenshot clean
+.PHONY: demo stack test test-scale check check-compose bench soak fuzz races reference screenshot clean
 
 demo: $(VENV)/.installed  ## Play a synthetic incident and leave a server up
 	@$(BIN)/counterfoil demo $(ARGS)
@@ -52,6 +52,9 @@ fuzz: $(VENV)/.installed-test  ## tests/fuzz with SCALE times as many cases, dra
 
 races: $(VENV)/.installed  ## The guards against scripted races; ARGS is a seed
 	$(BIN)/python -m benchmarks.races $(ARGS)
+
+reference: $(VENV)/.installed  ## Write the pages of commands and settings from the code
+	$(BIN)/python -m infra.reference
 
 screenshot: $(VENV)/.installed-test  ## The README's picture; ARGS=FOLDER draws every page there instead
 	$(BIN)/python -m infra chromium
