@@ -1,1 +1,1 @@
-"""Seeded faults against two servers, Postgres, Kafka and a mirror. docs/concepts/faults.md describes them."""
+"""Seeded faults against two servers, Postgres, Kafka and a mirror. docs/measurements/faults.md has more."""
