@@ -2,64 +2,90 @@
 
 import os
 import re
+import signal
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
-import click
 import pytest
 
-from counterfoil.api.cli import main
 from counterfoil.api.service.catalog import OPERATIONS
+from counterfoil.api.settings import DEFAULT_PORT
 from counterfoil.projections.events.catalog import TYPES
 from counterfoil.projections.rules.shared.patterns import matches
 from counterfoil.projections.rules.v1.checks import Ruling
+from infra import reference
 from tests import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "infra/verifier/README.md", *sorted(DOCS.rglob("*.md"))]
+SOURCE = ("ledger", "projections", "analytics", "api", "infra")
+# Times, keys, roots, the local user and the widths of tables differ from run to run.
+UNSTEADY = r"\d{4}-\d\d-\d\dT[\d:.]+Z?|\S+\+[0-9a-f]{8}\+\S+|\S{43}=|cf_\S+|local:\S+|hold-\w{12}|-{3,}"
+FINDINGS = ("DENY", "TAMPERED", "Error:")
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    return (DOCS / f"{name}.md").read_text()
 
 
-def shell(command, folder, **variables):
+def short_name(path):
+    return str(path.relative_to(ROOT))
+
+
+def steady(text):
+    return " ".join(re.sub(UNSTEADY, "*", text).split())
+
+
+def links(path):
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text())
+    return [((path.parent / name).resolve() if name else path, anchor) for name, anchor in found]
+
+
+def in_one_shell(commands, folder):
+    """The output and exit status of each, as for a reader who types them into one terminal."""
+    script = "".join(f"{command}\nprintf '\\0%s\\0' $?\n" for command in commands)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, **variables}
-    return subprocess.run(["bash", "-c", command], cwd=folder, env=environment, capture_output=True, text=True)
+    environment = {**os.environ, "PATH": path, "no_proxy": "*"}
+    with subprocess.Popen(
+        ["bash", "-c", script],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as shell:
+        try:
+            parts = shell.communicate(timeout=200)[0].split("\0")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)  # a server that the page failed to stop
+    return list(zip(parts[:-1:2], map(int, parts[1::2]), strict=True))
 
 
-def console_examples(text):
+@pytest.mark.parametrize("path", [path for path in PAGES if "```console" in path.read_text()], ids=short_name)
+def test_examples_print_what_the_page_shows(path, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        text = re.sub(rf"(?<=:|\s){DEFAULT_PORT}\b", str(free.getsockname()[1]), path.read_text())
+    for name, content in re.findall(r"[Ss]ave this as `([\w.]+)`:\n\n```\w+\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(content)
     blocks = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
-    return [
-        (command, shown.splitlines()) for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks, re.M)
-    ]
+    examples = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks, re.M)
+    assert examples
+    results = in_one_shell([command for command, _ in examples], tmp_path)
+    for (command, shown), (printed, status) in zip(examples, results, strict=True):
+        missing = [line for line in shown.splitlines() if line != "..." and steady(line) not in steady(printed)]
+        assert not missing, f"$ {command}\n{printed}"
+        assert status == shown.startswith(FINDINGS), f"$ {command}\n{printed}"
 
 
-def test_the_readmes_examples_print_what_it_shows(tmp_path):
-    examples = console_examples((ROOT / "README.md").read_text())
-    assert len(examples) > 8
-    for command, shown in examples:
-        done = shell(command, tmp_path)
-        assert done.returncode == any(line.startswith("DENY") for line in shown), done.stderr
-        assert all(line in done.stdout for line in shown), done.stdout
-
-
-def test_the_incident_review_shows_real_output(tmp_path):
-    def steady(text):
-        """Times, keys, roots and the local user differ from run to run."""
-        return " ".join(
-            re.sub(
-                r"\d{4}-\d\d-\d\dT[\d:.]+Z?|\S{43}=|\S+synthetic\+\S+|local:\S+|hold-\w{12}|-{3,}", "*", text
-            ).split()
-        )
-
-    examples = console_examples(page("tutorials/incident-review"))
-    assert len(examples) > 8
-    for command, shown in examples:
-        done = shell(command, tmp_path, COUNTERFOIL_HOME="review")
-        assert done.returncode == 0, done.stderr
-        assert not [line for line in shown if line != "..." and steady(line) not in steady(done.stdout)], done.stdout
+@pytest.mark.parametrize("path", sorted(DOCS.glob("tutorials/*.md")), ids=short_name)
+def test_a_tutorial_has_no_command_that_is_not_run(path):
+    assert set(re.findall(r"^```(\w+)", path.read_text(), re.M)) - {"python"} == {"console"}
 
 
 def test_the_table_of_patterns_is_true():
@@ -74,24 +100,40 @@ def test_rulings_are_listed_in_the_order_that_they_are_checked():
     ]
 
 
-def test_every_command_route_setting_and_event_type_is_documented():
-    for name, command in main.commands.items():
-        for words in [f"{name} {sub}" for sub in command.commands] if isinstance(command, click.Group) else [name]:
-            assert re.search(f"`{words}[` ]", page("reference/cli")), words
+def test_every_route_and_event_type_is_documented():
     for operation in OPERATIONS.values():
         assert f"`{operation.method} {operation.path}`" in page("reference/http")
-    source = "".join(path.read_text() for path in ROOT.glob("api/**/*.py"))
-    for variable in set(re.findall(r"COUNTERFOIL_[A-Z_]+[A-Z]\b", source)):
-        assert any(f"`{variable}`" in path.read_text() for path in PAGES), variable
     for kind in TYPES:
         assert f"`{kind}`" in page("reference/format")
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+@pytest.mark.parametrize("path", reference.PAGES, ids=short_name)
+def test_generated_pages_are_current(path):
+    assert path.read_text() == reference.PAGES[path](), "Run `make reference`."
+
+
+def test_every_variable_in_the_source_or_the_docs_is_on_the_settings_page():
+    listed = set(re.findall(r"^\| `(\w+)`", page("reference/settings"), re.M))
+    code = [path for folder in SOURCE for path in (ROOT / folder).rglob("*.py")]
+    for path in [*code, *PAGES, ROOT / "Makefile"]:
+        assert set(re.findall(r"COUNTERFOIL_[A-Z_]+[A-Z]\b", path.read_text())) <= listed, short_name(path)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=short_name)
 def test_links_lead_somewhere(path):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
-        target = (path.parent / name if name else path).read_bytes().decode(errors="replace")
-        headings = [
-            re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in re.findall(r"^#+ (.*)", target, re.M)
-        ]
-        assert not anchor or anchor in headings, (name, anchor)
+    for target, anchor in links(path):
+        headings = re.findall(r"^#+ (.*)", target.read_bytes().decode(errors="replace"), re.M)
+        anchors = [re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in headings]
+        assert not anchor or anchor in anchors, (target, anchor)
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    assert set(DOCS.rglob("*.md")) - {target for target, _ in links(index)} == {index}
+
+
+def test_files_that_the_docs_name_exist():
+    folders = "|".join([*SOURCE, "tests", "benchmarks", "examples"])
+    for path in PAGES:
+        for name in re.findall(rf"`((?:{folders})/[\w./-]*)`", path.read_text()):
+            assert (ROOT / name).exists(), (short_name(path), name)
