@@ -1,6 +1,6 @@
 """Who gets a thread and who keeps a connection, so that no caller crowds out the rest. All on the event loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -58,9 +58,12 @@ class Seats(Generic[T]):
     """Open connections. When there are too many, whoever has most loses their oldest, so a new one always gets in."""
 
     def __init__(self, most: int) -> None:
-        self._most = most
+        self._most, self.closing = most, False
         self._parties: dict[T, str] = {}
         self._held: dict[str, dict[T, None]] = {}
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._parties)
 
     def give(self, connection: T, party: str) -> T | None:
         """Returns the connection that must close."""

@@ -1,4 +1,4 @@
-"""The application: FastAPI, with the lean path for decisions in front of it."""
+"""The application: every route of the API and of the console, on FastAPI."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from counterfoil import __version__
-from counterfoil.api.http import authorize, authzen, opa, openapi, tlog, wire
+from counterfoil.api.http import authzen, opa, openapi, tlog, wire
 from counterfoil.api.http.admission import Threads, note_status
 from counterfoil.api.http.metrics import Metrics
 from counterfoil.api.http.routing import Route, add_operation
@@ -74,16 +74,14 @@ def create_app(service: Service, extras: Extras) -> ASGIApp:
     api = create_api(service, extras)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] == authorize.PATH and scope["method"] == "POST":
-            await authorize.answer(service, scope, receive, send)
-            return
-
         async def noting(message: Message) -> None:
             note_status(service, message.get("status", 0), scope["headers"])
             await send(message)
 
-        # FastAPI has no HEAD. The server leaves the body out.
-        await api({**scope, "method": "GET", "head": True} if scope["method"] == "HEAD" else scope, receive, noting)
+        try:  # FastAPI has no HEAD. The server leaves the body out.
+            await api({**scope, "method": "GET", "head": True} if scope["method"] == "HEAD" else scope, receive, noting)
+        finally:
+            scope["state"]["answered"]()  # tells the connection
 
     return app
 

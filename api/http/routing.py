@@ -42,7 +42,7 @@ class Route(APIRoute):
         return await handle(request)
 
     def failure(self, error: Exception) -> Response:
-        return wire.problem_for(error, deny=self.path == "/v1/commits")
+        return wire.problem_for(error, deny=self.path in ("/v1/authorize", "/v1/commits"))
 
 
 class _Parsed(Request):

@@ -1,25 +1,32 @@
-"""Runs the application under uvicorn until a signal stops it."""
+"""Runs the application under uvicorn until a signal stops it.
 
+Granian is no faster here, where the server shares the sequencer's loop: behind the same ASGI application it took a
+sixth more processor time for a decision. Nor does it let an application close one caller's connections.
+"""
+
+import asyncio
 import gc
-import os
 import resource
 import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from counterfoil.api.background.bookkeeping import keeping_books
+from counterfoil.api.http.admission import Seats
 from counterfoil.api.http.app import Extras, create_app
+from counterfoil.api.http.connection import Connection
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.errors import InvalidInput
 
 BACKLOG = 2_048
 MAX_CONNECTIONS = 8_192
 SPARE_DESCRIPTORS = 256
-KEEP_ALIVE_SECONDS = 75
 SHUTDOWN_SECONDS = 5
 
 
@@ -47,16 +54,23 @@ def _connection_limit() -> int:
     return max(soft - SPARE_DESCRIPTORS, soft // 4) if 0 <= soft < wanted else MAX_CONNECTIONS
 
 
+def settings(app: ASGIApp, **more: Any) -> uvicorn.Config:
+    """The gateway's too."""
+    quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}
+    return uvicorn.Config(
+        app, interface="asgi3", ws="none", lifespan="off", timeout_graceful_shutdown=SHUTDOWN_SECONDS, **quiet, **more
+    )
+
+
+def stop_on_signals(server: uvicorn.Server) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+
+
 def serve(service: Service, listener: socket.socket, extras: Extras, ready: Callable[[], None]) -> None:
     """``ready`` is called once the log has verified and the signing key is open."""
     service.signer()
-    server = _configured(service, extras)
-
-    def stop(*_: Any) -> None:
-        server.should_exit = True
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    stop_on_signals(server := _Server(service, extras))
     ready()
     with keeping_books(service):
         service.sequencer.start(server.serve([listener])).result()
@@ -65,7 +79,7 @@ def serve(service: Service, listener: socket.socket, extras: Extras, ready: Call
 @contextmanager
 def serving(service: Service, listener: socket.socket, extras: Extras) -> Iterator[None]:
     """For a mirror, whose main thread has other work."""
-    server = _configured(service, extras)
+    server = _Server(service, extras)
     running = service.sequencer.start(server.serve([listener]))
     try:
         yield
@@ -74,23 +88,19 @@ def serving(service: Service, listener: socket.socket, extras: Extras) -> Iterat
         running.result()
 
 
-def _configured(service: Service, extras: Extras) -> uvicorn.Server:
-    service.sequencer.call(lambda batch: None)
-    config = uvicorn.Config(
-        create_app(service, extras),
-        interface="asgi3",
-        http=os.environ.get("XHTTP", "httptools"),
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        backlog=BACKLOG,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-    )
-    # Requests make no cycles to speak of, so the collector need not run every few of them.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    return uvicorn.Server(config)
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service, extras: Extras) -> None:
+        service.sequencer.call(lambda batch: None)
+        self._seats = Seats[Connection](_connection_limit())
+        protocol, app = partial(Connection, service, self._seats), create_app(service, extras)
+        # The connection has its own timer, for uvicorn does not see decisions.
+        super().__init__(settings(app, http=protocol, backlog=BACKLOG, timeout_keep_alive=10**9))
+        # Requests make no cycles to speak of, so the collector need not run every few of them.
+        gc.freeze()
+        gc.set_threshold(50_000)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._seats.closing = True
+        while any(connection.deciding for connection in self._seats):  # each has its answer by the sequencer's deadline
+            await asyncio.sleep(0.01)
+        await super().shutdown(sockets)

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-import requests
 
+from counterfoil.api.service.authority import revoking
 from counterfoil.api.service.deciding import contracting
 from counterfoil.ledger.errors import Conflict, TooLarge
 from tests.fuzz.test_importers import RECORDS
@@ -47,13 +47,13 @@ LIMITS = {
     "id": ("agents", 128, lambda size: {"agent_id": "a" * size}, "agent_id"),
     "key's name": ("api-keys", 128, lambda size: {"role": "auditor", "name": "a" * size}, "name"),
     **{
-        field: ("authorize", 256, lambda size, field=field: CALL | {field: "\u00e9" * size}, f"256 - at `{field}`")
+        field: ("authorize", 256, lambda size, field=field: CALL | {field: "\u00e9" * size}, f"`{field}` should have at most 256")
         for field in ("agent_id", "task_id", "action")
     },
-    "resource": ("authorize", 2_048, lambda size: CALL | {"resource": "a" * size}, "2048 - at `resource`"),
-    "reason": ("holds", 512, lambda size: {"reason": "a" * size}, "512 - at `reason`"),
-    "note": ("holds", 8_192, lambda size: {"reason": "r", "note": "a" * size}, "8192 - at `note`"),
-    "actions": ("tasks", 64, lambda size: TASK | {"allowed_actions": names(size)}, "64 - at `allowed_actions`"),
+    "resource": ("authorize", 2_048, lambda size: CALL | {"resource": "a" * size}, "`resource` should have at most 2048"),
+    "reason": ("holds", 512, lambda size: {"reason": "a" * size}, "`reason` should have at most 512"),
+    "note": ("holds", 8_192, lambda size: {"reason": "r", "note": "a" * size}, "`note` should have at most 8192"),
+    "actions": ("tasks", 64, lambda size: TASK | {"allowed_actions": names(size)}, "`allowed_actions` should have at most 64"),
     "resources": ("tasks", 64, lambda size: TASK | {"scope": {"resources": names(size)}}, "64 resources"),
     "exclusions": (
         "tasks",
@@ -63,22 +63,22 @@ LIMITS = {
     ),
     "pattern": ("tasks", 512, lambda size: TASK | {"scope": {"resources": [("a*" * size)[:size]]}}, "512 characters"),
     "lifetime": ("tasks", 86_400, lambda size: TASK | {"ttl_seconds": size}, "at most"),
-    "agents revoked": ("revocations", 1_000, lambda size: PREVIEW | {"agents": ["bot"] * size}, "1000 - at `agents`"),
-    "tasks revoked": ("revocations", 1_000, lambda size: PREVIEW | {"tasks": ["job"] * size}, "1000 - at `tasks`"),
+    "agents revoked": ("revocations", 1_000, lambda size: PREVIEW | {"agents": ["bot"] * size}, "`agents` should have at most 1000"),
+    "tasks revoked": ("revocations", 1_000, lambda size: PREVIEW | {"tasks": ["job"] * size}, "`tasks` should have at most 1000"),
     "patterns revoked": ("revocations", 16, lambda size: PREVIEW | {"agents": names(size, "{}*")}, "16 patterns"),
     "outlook": (
         "outlook",
         100,
         lambda size: {"agent_id": "bot", "task_id": "job", "calls": [{"action": "a"}] * size},
-        "100 - at `calls`",
+        "`calls` should have at most 100",
     ),
-    "denials": ("denials", 200, lambda size: {"denials": [DENIAL | {"target": "a"}] * size}, "200 - at `denials`"),
-    "erasure": ("erasures", 1_000, lambda size: PREVIEW | {"seqs": [5] * size}, "1000 - at `seqs`"),
+    "denials": ("denials", 200, lambda size: {"denials": [DENIAL | {"target": "a"}] * size}, "`denials` should have at most 200"),
+    "erasure": ("erasures", 1_000, lambda size: PREVIEW | {"seqs": [5] * size}, "`seqs` should have at most 1000"),
     "facts": ("facts", 4_096, lambda size: {"resource": "a", "facts": of_bytes(size)}, "4,096 bytes"),
     "arguments": ("commits", 4_096, lambda size: CALL | {"args": of_bytes(size)}, "4,096 bytes"),
     "list": ("facts", 64, lambda size: {"resource": "b", "facts": {"a": [1] * size}}, "up to 64"),
     "loops": ("contracts", 2, lambda size: clause("args.a.all(x, " * size + "true" + ")" * size), "clauses"),
-    "expression": ("contracts", 1_000, lambda size: clause("true".ljust(size)), "1000 - at `terms.clauses"),
+    "expression": ("contracts", 1_000, lambda size: clause("true".ljust(size)), "`terms.clauses[0].when` should have at most 1000"),
     "observed": (
         "commits",
         16,
@@ -214,10 +214,10 @@ def test_a_log_has_200_holds_and_50_approvals_waiting(embedded):
 
 
 def test_limits_that_take_long_to_reach_hold_when_they_are_lowered(embedded, monkeypatch):
-    assert (contracting.MAX_CONTRACTS, contracting.MAX_RESOURCES, requests.MAX_REVOCATIONS) == (1_000, 250_000, 5_000)
+    assert (contracting.MAX_CONTRACTS, contracting.MAX_RESOURCES, revoking.MAX_REVOCATIONS) == (1_000, 250_000, 5_000)
     monkeypatch.setattr(contracting, "MAX_CONTRACTS", 2)
     monkeypatch.setattr(contracting, "MAX_RESOURCES", 2)
-    monkeypatch.setattr(requests, "MAX_REVOCATIONS", 2)
+    monkeypatch.setattr(revoking, "MAX_REVOCATIONS", 2)
     for name in ("a1", "a2", "a1"):
         embedded.call("report_facts", resource=name, facts={"a": 1})
         embedded.call("publish_contract", **terms(action=name))

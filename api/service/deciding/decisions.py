@@ -28,7 +28,9 @@ Call = AboutCall[Any]
 def authorize(service: Service, caller: Caller, request: Authorize) -> Decided:
     service.prepare_to_sign(caller)
     with spooling(service, caller, [request]):
-        return _answer(*service.sequencer.call(_command(caller, request)))
+        answer = _answer(*service.sequencer.call(_command(caller, request)))
+    service.decisions[answer["code"]] += 1
+    return answer
 
 
 def authorize_in_turn(
