@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,48 +10,25 @@ import click
 
 from counterfoil.analytics.answers import Rows
 from counterfoil.api.cli import describe, terminal
-from counterfoil.api.cli.invocation import Decorator, Duration, Invocation
-from counterfoil.api.service.forensics.operations import ANALYSIS_SECONDS, FILE_FORMATS, MAX_SCREEN_ROWS, Tabular
+from counterfoil.api.cli.flags import FORCE, Told, flag
+from counterfoil.api.cli.invocation import Invocation
+from counterfoil.api.service.forensics.operations import FILE_FORMATS, Tabular
 from counterfoil.api.service.operation import Download
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.files import replacing, require_writable
 from counterfoil.ledger.text import printable
 
-
-def options(*decorators: Decorator) -> Decorator:
-    def apply(function: Callable[..., None]) -> Callable[..., None]:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
-
-
-pinning = options(
-    click.option("--at", metavar="SEQ_OR_TIME", help="Answer as of this event or time. Default: now."),
-    click.option("--timeout", "timeout_seconds", type=Duration(), help=f"Default: {ANALYSIS_SECONDS:.0f}s"),
-)
-force_option = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-_ANY_TIME = "Such as 2026-03-14, '2026-03-14 09:30', yesterday or 24h. UTC unless it says otherwise."
-period = options(click.option("--since", metavar="TIME", help=_ANY_TIME), click.option("--until", metavar="TIME"))
-decision_filters = options(
-    click.option("--agent", "agent_id", metavar="ID", help="Calls that named it, or that its key made."),
-    click.option("--task", "task_id", metavar="ID"),
-    click.option("--action", metavar="NAME", help="Such as repo.read or repo.*"),
-    click.option("--resource", metavar="PATTERN", help="Such as 'repo:acme/**'."),
-    click.option("--decision", type=click.Choice(["ALLOW", "DENY"], case_sensitive=False)),
-    click.option("--code", metavar="CODE", help="Such as task_expired."),
-    period,
-)
-tabular = options(
-    click.option(
-        "--format", type=click.Choice(["table", *FILE_FORMATS]), help="Default: table, or what --out ends in."
-    ),
-    click.option("--limit", type=click.IntRange(1, MAX_SCREEN_ROWS), help="Rows in a table. Default: 100"),
-    click.option("--out", type=Path, metavar="FILE", help="Write every row here, or fail."),
-    force_option,
-    pinning,
-)
+FILTERS: dict[str, Told] = {
+    "agent_id": "Calls that named it, or that its key made.",
+    "action": "Such as repo.read or repo.*",
+    "resource": "PATTERN: Such as 'repo:acme/**'.",
+    "decision": "Only allows, or only denials.",
+}
+TO_FILE = [
+    click.Option(["--format"], type=click.Choice(["table", *FILE_FORMATS]), help="Default: table, or as --out ends."),
+    flag("out", "FILE: Write every row here, or fail.", Path),
+    FORCE,
+]
 
 
 def show_rows(run: Invocation, operation: type[Tabular], fields: dict[str, Any], hidden: Collection[str] = ()) -> int:

@@ -1,7 +1,6 @@
-"""The command line's two ways to a log: opening it directly, or through a server."""
+"""A log that the command line opens itself. ``api/remote.py`` has the same methods, through a server."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.catalog import perform
@@ -18,22 +17,6 @@ from counterfoil.ledger.verify.sources import Source, StoreSource
 LOCAL_DEADLINE_SECONDS = 30
 
 
-class Backend(Protocol):
-    def call(self, request: Operation[A], idempotency_key: str | None = None) -> A: ...
-
-    def checkpoint(self) -> str: ...
-
-    def witnessed(self) -> str:
-        """Cosigned checkpoints, not yet verified. Read them before ``source``."""
-
-    def trust(self) -> tuple[Sequence[VerifierKey], Sequence[Checkpoint]]:
-        """Keys and checkpoints kept apart from the log. Read them before ``source``, which may grow."""
-
-    def source(self) -> Source: ...
-
-    def close(self) -> None: ...
-
-
 class LocalBackend:
     def __init__(self, settings: Settings, ask_passphrase: Callable[[], str] | None = None) -> None:
         self.service = Service(settings, deadline_seconds=LOCAL_DEADLINE_SECONDS, ask_passphrase=ask_passphrase)
@@ -45,9 +28,11 @@ class LocalBackend:
         return reading.checkpoint(self.service)
 
     def witnessed(self) -> str:
+        """Cosigned checkpoints, not yet verified. Read them before ``source``."""
         return status.witnessed(self.service)
 
     def trust(self) -> tuple[Sequence[VerifierKey], Sequence[Checkpoint]]:
+        """Keys and checkpoints kept apart from the log. Read them before ``source``, which may grow."""
         held = self.service.home.last_checkpoint.read()
         return self.service.home.trusted_keys(), [held] if held else []
 
@@ -56,11 +41,3 @@ class LocalBackend:
 
     def close(self) -> None:
         self.service.close()
-
-
-def open_backend(settings: Settings, ask_passphrase: Callable[[], str] | None = None) -> Backend:
-    if settings.url:
-        from counterfoil.api.remote import RemoteBackend
-
-        return RemoteBackend(settings.url, settings.api_key)
-    return LocalBackend(settings, ask_passphrase)

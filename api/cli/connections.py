@@ -19,9 +19,7 @@ webhook_option = setting("--webhook-url", metavar="URL", help=f"Send alarms here
 
 
 def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
-    topic = setting(
-        "--kafka-topic", metavar="NAME", help="Default: counterfoil. and the origin, with dots for slashes."
-    )
+    topic = setting("--kafka-topic", metavar="NAME", help="Default: counterfoil.ORIGIN, with dots for slashes.")
     return setting("--kafka", metavar="HOST:PORT", help="Kafka's brokers, with commas between.")(topic(command))
 
 

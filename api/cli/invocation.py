@@ -9,20 +9,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 from click.core import ParameterSource
 
 from counterfoil.analytics.moments import parse_duration
-from counterfoil.api.cli.backends import Backend, open_backend
+from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.service.operation import A, Operation
 from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import DEFAULT_HOME, DEFAULT_MAX_TASK_TTL_SECONDS, Settings
+from counterfoil.api.variables import Variable
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, Tampered, Unavailable
 from counterfoil.ledger.files import read_text
 from counterfoil.ledger.format.notes import ED25519, VerifierKey
 from counterfoil.ledger.text import printable
+
+if TYPE_CHECKING:
+    from counterfoil.api.remote import RemoteBackend
 
 FINDING, BAD_INPUT, COULD_NOT_CHECK = 1, 2, 3
 MAX_DURATION_SECONDS = 100 * 366 * 86_400
@@ -51,8 +55,12 @@ class Invocation:
         self.settings, self.as_json = settings, as_json
 
     @cached_property
-    def backend(self) -> Backend:
-        return open_backend(self.settings, self.ask_passphrase)
+    def backend(self) -> "LocalBackend | RemoteBackend":
+        if not self.settings.url:
+            return LocalBackend(self.settings, self.ask_passphrase)
+        from counterfoil.api.remote import RemoteBackend
+
+        return RemoteBackend(self.settings.url, self.settings.api_key)
 
     @property
     def ask_passphrase(self) -> Callable[[], str] | None:
@@ -107,7 +115,7 @@ _SETTINGS = [
     ),
     setting("--database-url", metavar="URL", help="Postgres. Default: the embedded store."),
     setting("--url", metavar="URL", help="Work through this server."),
-    setting("--api-key", metavar="KEY", help="For --url."),
+    setting("--api-key", metavar="KEY", help="The key that --url is called with."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
 ]
 max_task_ttl_option = setting("--max-task-ttl", type=Duration(), help="The longest that a task may live. Default: 24h")
@@ -118,11 +126,6 @@ host_option = click.option(
     "--host", default="127.0.0.1", show_default=True, help="Put a TLS proxy before any other address."
 )
 PORT = click.IntRange(0, 65_535)
-idempotency_option = click.option("--idempotency-key", metavar="TEXT", help="Makes a retry within 24 hours safe.")
-reason_option = click.option(
-    "--reason", required=True, metavar="TEXT", help="Signed into the event for good; see --note."
-)
-note_option = click.option("--note", metavar="TEXT", help="Free text, kept in the erasable private part.")
 
 
 def invoked(
@@ -213,6 +216,6 @@ def _server_to_use(url: str | None) -> str | None:
 
 
 def _passphrase() -> str | None:
-    if name := os.environ.get("COUNTERFOIL_KEY_PASSPHRASE_FILE"):
+    if name := Variable.KEY_PASSPHRASE_FILE.read(os.environ):
         return read_text(Path(name), verbatim=True).removesuffix("\n")
-    return os.environ.get("COUNTERFOIL_KEY_PASSPHRASE")
+    return Variable.KEY_PASSPHRASE.read(os.environ)

@@ -47,13 +47,28 @@ LIMITS = {
     "id": ("agents", 128, lambda size: {"agent_id": "a" * size}, "agent_id"),
     "key's name": ("api-keys", 128, lambda size: {"role": "auditor", "name": "a" * size}, "name"),
     **{
-        field: ("authorize", 256, lambda size, field=field: CALL | {field: "\u00e9" * size}, f"`{field}` should have at most 256")
+        field: (
+            "authorize",
+            256,
+            lambda size, field=field: CALL | {field: "\u00e9" * size},
+            f"`{field}` should have at most 256",
+        )
         for field in ("agent_id", "task_id", "action")
     },
-    "resource": ("authorize", 2_048, lambda size: CALL | {"resource": "a" * size}, "`resource` should have at most 2048"),
+    "resource": (
+        "authorize",
+        2_048,
+        lambda size: CALL | {"resource": "a" * size},
+        "`resource` should have at most 2048",
+    ),
     "reason": ("holds", 512, lambda size: {"reason": "a" * size}, "`reason` should have at most 512"),
     "note": ("holds", 8_192, lambda size: {"reason": "r", "note": "a" * size}, "`note` should have at most 8192"),
-    "actions": ("tasks", 64, lambda size: TASK | {"allowed_actions": names(size)}, "`allowed_actions` should have at most 64"),
+    "actions": (
+        "tasks",
+        64,
+        lambda size: TASK | {"allowed_actions": names(size)},
+        "`allowed_actions` should have at most 64",
+    ),
     "resources": ("tasks", 64, lambda size: TASK | {"scope": {"resources": names(size)}}, "64 resources"),
     "exclusions": (
         "tasks",
@@ -63,8 +78,18 @@ LIMITS = {
     ),
     "pattern": ("tasks", 512, lambda size: TASK | {"scope": {"resources": [("a*" * size)[:size]]}}, "512 characters"),
     "lifetime": ("tasks", 86_400, lambda size: TASK | {"ttl_seconds": size}, "at most"),
-    "agents revoked": ("revocations", 1_000, lambda size: PREVIEW | {"agents": ["bot"] * size}, "`agents` should have at most 1000"),
-    "tasks revoked": ("revocations", 1_000, lambda size: PREVIEW | {"tasks": ["job"] * size}, "`tasks` should have at most 1000"),
+    "agents revoked": (
+        "revocations",
+        1_000,
+        lambda size: PREVIEW | {"agents": ["bot"] * size},
+        "`agents` should have at most 1000",
+    ),
+    "tasks revoked": (
+        "revocations",
+        1_000,
+        lambda size: PREVIEW | {"tasks": ["job"] * size},
+        "`tasks` should have at most 1000",
+    ),
     "patterns revoked": ("revocations", 16, lambda size: PREVIEW | {"agents": names(size, "{}*")}, "16 patterns"),
     "outlook": (
         "outlook",
@@ -72,13 +97,23 @@ LIMITS = {
         lambda size: {"agent_id": "bot", "task_id": "job", "calls": [{"action": "a"}] * size},
         "`calls` should have at most 100",
     ),
-    "denials": ("denials", 200, lambda size: {"denials": [DENIAL | {"target": "a"}] * size}, "`denials` should have at most 200"),
+    "denials": (
+        "denials",
+        200,
+        lambda size: {"denials": [DENIAL | {"target": "a"}] * size},
+        "`denials` should have at most 200",
+    ),
     "erasure": ("erasures", 1_000, lambda size: PREVIEW | {"seqs": [5] * size}, "`seqs` should have at most 1000"),
     "facts": ("facts", 4_096, lambda size: {"resource": "a", "facts": of_bytes(size)}, "4,096 bytes"),
     "arguments": ("commits", 4_096, lambda size: CALL | {"args": of_bytes(size)}, "4,096 bytes"),
     "list": ("facts", 64, lambda size: {"resource": "b", "facts": {"a": [1] * size}}, "up to 64"),
     "loops": ("contracts", 2, lambda size: clause("args.a.all(x, " * size + "true" + ")" * size), "clauses"),
-    "expression": ("contracts", 1_000, lambda size: clause("true".ljust(size)), "`terms.clauses[0].when` should have at most 1000"),
+    "expression": (
+        "contracts",
+        1_000,
+        lambda size: clause("true".ljust(size)),
+        "`terms.clauses[0].when` should have at most 1000",
+    ),
     "observed": (
         "commits",
         16,

@@ -1,48 +1,20 @@
 """Commands that grant, revoke and decide."""
 
 import sys
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from counterfoil.api.cli import describe, terminal
-from counterfoil.api.cli.invocation import (
-    FINDING,
-    Duration,
-    Invocation,
-    idempotency_option,
-    invoked,
-    max_task_ttl_option,
-    note_option,
-    reason_option,
-)
-from counterfoil.api.service.authority.operations import (
-    CompleteTask,
-    Ended,
-    GenerateSigningKey,
-    IssueKey,
-    IssueTask,
-    ListAgents,
-    Listing,
-    ListKeys,
-    ListSigningKeys,
-    ListTasks,
-    NewKey,
-    RegisterAgent,
-    RevokeAgent,
-    RevokeKey,
-    RevokeMany,
-    RevokeTask,
-    RotateSigningKey,
-    ShowTask,
-)
+from counterfoil.api.cli.flags import ASKER, SCOPE, command, flag
+from counterfoil.api.cli.invocation import FINDING, Invocation, max_task_ttl_option
+from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.deciding.operations import Authorize
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.roles import Role
 
 
-def _everything(run: Invocation, operation: type[Listing[Any]], kind: str, **fields: Any) -> list[Any]:
+def _everything(run: Invocation, operation: type[ops.Listing[Any]], kind: str, **fields: Any) -> list[Any]:
     rows = []
     after = None
     while True:
@@ -52,12 +24,12 @@ def _everything(run: Invocation, operation: type[Listing[Any]], kind: str, **fie
             return rows
 
 
-def _ended(run: Invocation, answer: Ended, thing: str, verb: str) -> None:
+def _ended(run: Invocation, answer: ops.Ended, thing: str, verb: str) -> None:
     told = f"{verb} {thing} in event" if answer["changed"] else f"Nothing to do: {thing} ended in event"
     run.show(answer, f"{told} {answer['seq']}.")
 
 
-def _secret(answer: NewKey) -> list[str]:
+def _secret(answer: ops.NewKey) -> list[str]:
     return [f"  API key: {answer['api_key']}", "The key is shown only this once."]
 
 
@@ -66,37 +38,27 @@ def agent() -> None:
     """Register, list and revoke agents."""
 
 
-@agent.command("register")
-@click.argument("agent_id")
-@note_option
-@idempotency_option
-@invoked
+@command(agent, "register", ops.RegisterAgent, "agent_id")
 def register_agent(run: Invocation, **fields: Any) -> None:
     """Register an agent and issue its API key, which only lets it ask."""
-    answer = run.call(RegisterAgent, **fields)
+    answer = run.call(ops.RegisterAgent, **fields)
     run.show(answer, f"Registered {answer['agent_id']} in event {answer['seq']}.", *_secret(answer))
 
 
-@agent.command("list")
-@invoked
+@command(agent, "list", ops.ListAgents, after=None, limit=None)
 def list_agents(run: Invocation) -> None:
     """List agents."""
-    rows = _everything(run, ListAgents, "agents")
+    rows = _everything(run, ops.ListAgents, "agents")
     run.show(
         {"agents": rows},
         *terminal.records(rows, "agent_id", "status", "registered_seq", "revoked_seq", empty="No agents."),
     )
 
 
-@agent.command("revoke")
-@click.argument("agent_id")
-@reason_option
-@note_option
-@idempotency_option
-@invoked
+@command(agent, "revoke", ops.RevokeAgent, "agent_id")
 def revoke_agent(run: Invocation, **fields: Any) -> None:
     """Revoke an agent, its tasks and their sub-tasks. This is final."""
-    _ended(run, run.call(RevokeAgent, **fields), f"agent {fields['agent_id']}", "Revoked")
+    _ended(run, run.call(ops.RevokeAgent, **fields), f"agent {fields['agent_id']}", "Revoked")
 
 
 @click.group()
@@ -104,35 +66,25 @@ def task() -> None:
     """Issue, list, complete and revoke tasks."""
 
 
-@task.command("issue")
-@click.option("--agent", "agent_id", required=True, metavar="ID")
-@click.option(
-    "--action",
-    "allowed_actions",
-    required=True,
-    multiple=True,
-    metavar="NAME",
-    help="Such as repo.read or repo.*; repeat for more.",
+@command(
+    task,
+    "issue",
+    ops.IssueTask,
+    agent_id="The agent that gets it.",
+    scope=SCOPE,
+    ttl_seconds="How long it lives, such as 30m.",
+    expires_at="TIME: Instead of --ttl; RFC 3339.",
+    task_id=click.Option(["--id", "task_id"], metavar="ID", help="Default: a random one."),
+    delegator="NAME: On whose behalf. Default: you, or the parent's agent.",
+    parent_task_id="ID: Make a sub-task, which can only narrow this one.",
 )
-@click.option("--repo", metavar="PATTERN", help="Such as acme/api.")
-@click.option("--branch", metavar="PATTERN", help="With --repo.")
-@click.option("--resource", "resources", multiple=True, metavar="PATTERN", help="Instead of --repo; repeat for more.")
-@click.option("--exclude", multiple=True, metavar="PATTERN", help="Resources to leave out.")
-@click.option("--ttl", "ttl_seconds", type=Duration(), help="How long it lives, such as 30m.")
-@click.option("--expires-at", metavar="TIME", help="Instead of --ttl; RFC 3339.")
-@click.option("--id", "task_id", metavar="ID", help="Default: a random one.")
-@click.option("--delegator", metavar="NAME", help="On whose behalf. Default: you, or the parent's agent.")
-@click.option("--parent", "parent_task_id", metavar="ID", help="Make a sub-task, which can only narrow this one.")
-@note_option
-@idempotency_option
 @max_task_ttl_option
-@invoked
 def issue_task(run: Invocation, **fields: Any) -> None:
     """Give an agent expiring authority."""
     if (fields["ttl_seconds"] is None) == (fields["expires_at"] is None):
         raise InvalidInput("A task must expire: give --ttl or --expires-at, and not both.")
     scope = {name: fields.pop(name) for name in ("repo", "branch", "resources", "exclude")}
-    answer = run.call(IssueTask, scope=scope, **fields)
+    answer = run.call(ops.IssueTask, scope=scope, **fields)
     run.show(
         answer,
         f"Issued {answer['task_id']} in event {answer['seq']}.",
@@ -140,70 +92,57 @@ def issue_task(run: Invocation, **fields: Any) -> None:
     )
 
 
-@task.command("list")
-@click.option("--agent", "agent_id", metavar="ID")
-@invoked
+@command(task, "list", ops.ListTasks, after=None, limit=None)
 def list_tasks(run: Invocation, agent_id: str | None) -> None:
     """List active tasks."""
-    rows = _everything(run, ListTasks, "tasks", agent_id=agent_id)
+    rows = _everything(run, ops.ListTasks, "tasks", agent_id=agent_id)
     run.show({"tasks": rows}, *(describe.tasks(rows) if rows else ["No active tasks."]))
 
 
-@task.command("show")
-@click.argument("task_id")
-@invoked
+@command(task, "show", ops.ShowTask, "task_id")
 def show_task(run: Invocation, task_id: str) -> None:
     """Show a task's grant, or how it ended."""
-    answer = run.call(ShowTask, task_id=task_id)
+    answer = run.call(ops.ShowTask, task_id=task_id)
     run.show(
         answer,
         *terminal.fields({**answer, "scope": describe.scope(answer["scope"]) if "scope" in answer else None}),
     )
 
 
-@task.command("complete")
-@click.argument("task_id")
-@note_option
-@idempotency_option
-@invoked
+@command(task, "complete", ops.CompleteTask, "task_id")
 def complete_task(run: Invocation, **fields: Any) -> None:
     """End a task whose work is done, and its sub-tasks."""
-    _ended(run, run.call(CompleteTask, **fields), f"task {fields['task_id']}", "Completed")
+    _ended(run, run.call(ops.CompleteTask, **fields), f"task {fields['task_id']}", "Completed")
 
 
-@task.command("revoke")
-@click.argument("task_id")
-@reason_option
-@note_option
-@idempotency_option
-@invoked
+@command(task, "revoke", ops.RevokeTask, "task_id")
 def revoke_task(run: Invocation, **fields: Any) -> None:
     """Revoke a task and its sub-tasks. This is final."""
-    _ended(run, run.call(RevokeTask, **fields), f"task {fields['task_id']}", "Revoked")
+    _ended(run, run.call(ops.RevokeTask, **fields), f"task {fields['task_id']}", "Revoked")
 
 
-@click.command()
-@click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Agents, by id or such as 'deploy-*'.")
-@click.option("--task", "tasks", multiple=True, metavar="PATTERN", help="Tasks, by id or pattern.")
-@click.option("--delegator", metavar="NAME", help="Every task that this person delegated.")
-@click.option("--resource", metavar="PATTERN", help="Every task that can reach such a resource.")
-@reason_option
-@click.option("--preview", is_flag=True, help="Show what would end, and stop.")
-@click.option("--yes", is_flag=True, help="Revoke without showing and asking.")
-@note_option
-@idempotency_option
-@invoked
+@command(
+    None,
+    "revoke",
+    ops.RevokeMany,
+    agents="PATTERN: Agents, by id or such as 'deploy-*'.",
+    tasks="PATTERN: Tasks, by id or pattern.",
+    delegator="NAME: Every task that this person delegated.",
+    resource="PATTERN: Every task that can reach such a resource.",
+    preview="Show what would end, and stop.",
+    yes=flag("yes", "Revoke without showing and asking.", bool),
+)
 def revoke(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
     """Revoke many agents and tasks at once, after a preview."""
     if preview or not yes:
-        seen = run.call(RevokeMany, preview=True, **fields)
+        seen = run.call(ops.RevokeMany, preview=True, **fields)
         ending = {"Agents": seen["agents"], "Tasks": seen["tasks"], "Ending with them": seen["also_ends"]}
         lines = [f"{title} ({len(names)}): {', '.join(names) or 'none'}" for title, names in ending.items()]
         if preview or not (seen["agents"] or seen["tasks"]):
             run.show(seen, *lines, "Nothing was revoked.")
             return
         terminal.confirm(lines, "Revoke these? It is final.")
-    done = run.call(RevokeMany, preview=False, **fields)
+    done = run.call(ops.RevokeMany, preview=False, **fields)
     run.show(
         done,
         f"Revoked {describe.count(len(done['agents']), 'agent')} and {describe.count(len(done['tasks']), 'task')}.",
@@ -215,37 +154,26 @@ def key() -> None:
     """Issue, list and revoke API keys."""
 
 
-@key.command("issue")
-@click.argument("name")
-@click.option("--role", required=True, type=click.Choice(get_args(Role)))
-@note_option
-@idempotency_option
-@invoked
+@command(key, "issue", ops.IssueKey, "name", role="What the key may do.")
 def issue_key(run: Invocation, **fields: Any) -> None:
     """Issue an API key. NAME appears in its events; for an agent's key it is the agent's id."""
-    answer = run.call(IssueKey, **fields)
+    answer = run.call(ops.IssueKey, **fields)
     run.show(answer, f"Issued {answer['role']} key {answer['key_id']} in event {answer['seq']}.", *_secret(answer))
 
 
-@key.command("list")
-@invoked
+@command(key, "list", ops.ListKeys, after=None, limit=None)
 def list_keys(run: Invocation) -> None:
     """List API keys."""
-    rows = _everything(run, ListKeys, "api_keys")
+    rows = _everything(run, ops.ListKeys, "api_keys")
     run.show(
         {"api_keys": rows}, *terminal.records(rows, "key_id", "role", "name", "status", "issued_seq", "revoked_seq")
     )
 
 
-@key.command("revoke")
-@click.argument("key_id")
-@reason_option
-@note_option
-@idempotency_option
-@invoked
+@command(key, "revoke", ops.RevokeKey, "key_id")
 def revoke_key(run: Invocation, **fields: Any) -> None:
     """Revoke an API key. This is final."""
-    _ended(run, run.call(RevokeKey, **fields), f"key {fields['key_id']}", "Revoked")
+    _ended(run, run.call(ops.RevokeKey, **fields), f"key {fields['key_id']}", "Revoked")
 
 
 @click.group("signing-key")
@@ -253,11 +181,10 @@ def signing_key() -> None:
     """Rotate the key that signs the log, and list those it has had."""
 
 
-@signing_key.command("generate")
-@invoked
+@command(signing_key, "generate", ops.GenerateSigningKey)
 def generate_signing_key(run: Invocation) -> None:
     """Make a signing key, to copy to every server before rotating."""
-    answer = run.call(GenerateSigningKey)
+    answer = run.call(ops.GenerateSigningKey)
     run.show(
         answer,
         f"Copy {answer['file']} into every server's home, then run:",
@@ -265,14 +192,10 @@ def generate_signing_key(run: Invocation) -> None:
     )
 
 
-@signing_key.command("rotate")
-@click.option("--to", "verifier_key", metavar="VKEY", help="A key from `signing-key generate`. Default: make one now.")
-@note_option
-@idempotency_option
-@invoked
+@command(signing_key, "rotate", ops.RotateSigningKey, verifier_key="VKEY: One from `generate`. Default: make one now.")
 def rotate_signing_key(run: Invocation, **fields: Any) -> None:
     """Change the signing key. Verifiers follow from the key that they trust."""
-    answer = run.call(RotateSigningKey, **fields)
+    answer = run.call(ops.RotateSigningKey, **fields)
     run.show(
         answer,
         f"From event {answer['seq'] + 1} the log is signed by {answer['verifier_key']}",
@@ -280,11 +203,10 @@ def rotate_signing_key(run: Invocation, **fields: Any) -> None:
     )
 
 
-@signing_key.command("history")
-@invoked
+@command(signing_key, "history", ops.ListSigningKeys)
 def signing_keys(run: Invocation) -> None:
     """List the signing keys that the log has had."""
-    keys = run.call(ListSigningKeys)["keys"]
+    keys = run.call(ops.ListSigningKeys)["keys"]
     run.show(
         {"keys": keys},
         *(
@@ -294,13 +216,7 @@ def signing_keys(run: Invocation) -> None:
     )
 
 
-@click.command()
-@click.option("--agent", "agent_id", required=True, metavar="ID")
-@click.option("--task", "task_id", required=True, metavar="ID")
-@click.option("--action", required=True, metavar="NAME")
-@click.option("--resource", required=True, metavar="NAME")
-@click.option("--context", metavar="JSON", help="An object, kept in the erasable private part.")
-@invoked
+@command(None, "authorize", Authorize, **ASKER, context=flag("context"), nonce=None)
 def authorize(run: Invocation, context: str | None, **fields: Any) -> None:
     """Decide one call and record it. Only ALLOW exits with 0."""
     with run.denying():

@@ -1,6 +1,7 @@
 """Commands for contracts, facts, commits and approvals."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,10 @@ import click
 import msgspec
 
 from counterfoil.api.cli import describe, terminal
-from counterfoil.api.cli.invocation import (
-    FINDING,
-    Invocation,
-    idempotency_option,
-    invoked,
-    invoked_alone,
-    note_option,
-    reason_option,
-)
+from counterfoil.api.cli.flags import ASKER, command, flag
+from counterfoil.api.cli.invocation import FINDING, Invocation, invoked_alone
 from counterfoil.api.service.bodies import parse_json
-from counterfoil.api.service.deciding.operations import (
-    AnswerApproval,
-    Commit,
-    Committed,
-    ListApprovals,
-    ListContracts,
-    PublishContract,
-    ReportFacts,
-    SentTerms,
-    ShowFacts,
-    WithdrawContract,
-)
+from counterfoil.api.service.deciding import operations as ops
 from counterfoil.api.tomlfile import in_file, read_toml, table
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
@@ -38,7 +21,7 @@ from counterfoil.projections.rules.shared.contracts import Terms, check_terms
 
 def _terms_in(file: Path) -> tuple[Terms, list[str]]:
     with in_file(file):
-        terms = table(SentTerms, read_toml(file))
+        terms = table(ops.SentTerms, read_toml(file))
     try:
         return terms, check_terms(terms)
     except InvalidInput as error:
@@ -62,7 +45,7 @@ def values_of(pairs: tuple[str, ...]) -> Json:
     return values
 
 
-def _verdict(answer: Committed) -> list[str]:
+def _verdict(answer: ops.Committed) -> list[str]:
     why = [f"{name}: {when}" for name, when in answer.get("clauses", {}).items()]
     why += [f"{name}: {error}" for name, error in answer.get("errors", {}).items()]
     shown = answer.get("effect") or answer.get("values", {})
@@ -88,76 +71,62 @@ def lint(run: Invocation, file: Path) -> None:
     run.show({"action": terms.action, "warnings": warnings}, *lines)
 
 
-@contract.command("publish")
-@click.argument("file", type=Path)
-@note_option
-@idempotency_option
-@invoked
+@command(contract, "publish", ops.PublishContract, terms=click.Argument(["file"], type=Path), preview=None)
 def publish(run: Invocation, file: Path, **fields: Any) -> None:
     """Put a contract in force. Its action can then only be committed."""
-    made = run.call(PublishContract, terms=msgspec.to_builtins(_terms_in(file)[0]), **fields)
+    made = run.call(ops.PublishContract, terms=msgspec.to_builtins(_terms_in(file)[0]), **fields)
     told = f"was published in event {made['seq']}" if made["changed"] else "already says this"
     warnings = (f"Warning: {warning}" for warning in made["warnings"])
     run.show(made, f"Version {made['version']} of the contract for {made['action']} {told}.", *warnings)
 
 
-@contract.command("list")
-@invoked
+@command(contract, "list", ops.ListContracts)
 def list_contracts(run: Invocation) -> None:
     """List the contracts in force."""
-    listed = run.call(ListContracts)
+    listed = run.call(ops.ListContracts)
     rows = [{**one, "clauses": [clause["name"] for clause in one["clauses"]]} for one in listed["contracts"]]
     run.show(listed, *terminal.records(rows, "action", "version", "guard", "clauses", "approval"))
 
 
-@contract.command("withdraw")
-@click.argument("action")
-@reason_option
-@note_option
-@idempotency_option
-@invoked
+@command(contract, "withdraw", ops.WithdrawContract, "action")
 def withdraw(run: Invocation, **fields: Any) -> None:
     """End a contract, so that its action is authorized like any other."""
-    made = run.call(WithdrawContract, **fields)
+    made = run.call(ops.WithdrawContract, **fields)
     run.show(made, f"Withdrew the contract for {fields['action']} in event {made['seq']}.")
 
 
-@click.command()
-@click.argument("resource")
+@command(None, "facts", ops.ReportFacts, "resource", facts=None, if_version="N: Change them only if at this version.")
 @click.argument("changes", nargs=-1, metavar="[NAME=VALUE]...")
-@click.option("--if-version", type=click.IntRange(0), metavar="N", help="Change them only if they are at this version.")
-@note_option
-@idempotency_option
-@invoked
 def facts(run: Invocation, resource: str, changes: tuple[str, ...], **fields: Any) -> None:
     """Show a resource's facts, or report changes to them.
 
     A value is JSON, or else text. null removes a fact.
     """
     if changes:
-        made = run.call(ReportFacts, resource=resource, facts=values_of(changes), **fields)
+        made = run.call(ops.ReportFacts, resource=resource, facts=values_of(changes), **fields)
         run.show(made, f"{resource} is at version {made['version']}, by event {made['seq']}.")
     else:
-        found = run.call(ShowFacts, resource=resource)
+        found = run.call(ops.ShowFacts, resource=resource)
         run.show(
             found, f"{resource} at version {found['version']}", *terminal.indented(terminal.fields(found["facts"]))
         )
 
 
-@click.command()
-@click.option("--agent", "agent_id", required=True, metavar="ID")
-@click.option("--task", "task_id", required=True, metavar="ID")
-@click.option("--action", required=True, metavar="NAME")
-@click.option("--resource", required=True, metavar="NAME")
-@click.option("--arg", "args", multiple=True, metavar="NAME=VALUE", help="For the contract's clauses and effect.")
-@click.option("--observed", metavar="JSON", help="The epoch and versions that were read, for a freshness guard.")
-@idempotency_option
-@invoked
+@command(
+    None,
+    "commit",
+    ops.Commit,
+    **ASKER,
+    args=flag("args", "NAME=VALUE: For the contract's clauses and effect.", Sequence[str]),
+    observed=flag("observed", "JSON: The epoch and versions that were read, for a freshness guard."),
+    idempotency_key="",
+    **dict.fromkeys(("signals", "facts", "context", "nonce")),
+)
 def commit(run: Invocation, args: tuple[str, ...], observed: str | None, **fields: Any) -> None:
     """Decide a call that has a contract. Only ALLOW exits with 0."""
     with run.denying():
         read = observed and parse_json(observed, "--observed")
-        answer = run.call(Commit, args=values_of(args), observed=read, **fields)
+        answer = run.call(ops.Commit, args=values_of(args), observed=read, **fields)
     run.show(answer, *_verdict(answer))
     sys.exit(0 if answer["decision"] == "ALLOW" else FINDING)
 
@@ -167,31 +136,26 @@ def approval() -> None:
     """List, approve and refuse commits that wait for a person."""
 
 
-@approval.command("list")
-@invoked
+@command(approval, "list", ops.ListApprovals)
 def list_approvals(run: Invocation) -> None:
     """List those that are waiting."""
-    listed = run.call(ListApprovals)
+    listed = run.call(ops.ListApprovals)
     run.show(
         listed,
         *terminal.records(listed["approvals"], "seq", "agent_id", "action", "resource", "args", "facts", "until"),
     )
 
 
-def _answering(approved: bool) -> Any:
-    @click.argument("seq", type=click.IntRange(0))
-    @reason_option
-    @note_option
-    @idempotency_option
-    @invoked
-    def answer(run: Invocation, **fields: Any) -> None:
-        made = run.call(AnswerApproval, approved=approved, **fields)
-        told = f"{'Approved' if approved else 'Refused'} in event {made['seq']}."
-        run.show(made, told, *(_verdict(made["commit"]) if made["commit"] else ()))
-        sys.exit(FINDING if made["commit"] and not made["commit"]["committed"] else 0)
-
-    return answer
+@command(approval, "approve", ops.AnswerApproval, "seq", approved=None)
+def approve(run: Invocation, **fields: Any) -> None:
+    """Approve one. Its guard runs again, and exit status 1 is a block."""
+    made = run.call(ops.AnswerApproval, approved=True, **fields)
+    run.show(made, f"Approved in event {made['seq']}.", *(_verdict(made["commit"]) if made["commit"] else ()))
+    sys.exit(FINDING if made["commit"] and not made["commit"]["committed"] else 0)
 
 
-approval.command("approve", help="Approve one. Its guard runs again, and exit status 1 is a block.")(_answering(True))
-approval.command("refuse", help="Refuse one.")(_answering(False))
+@command(approval, "refuse", ops.AnswerApproval, "seq", approved=None)
+def refuse(run: Invocation, **fields: Any) -> None:
+    """Refuse one."""
+    made = run.call(ops.AnswerApproval, approved=False, **fields)
+    run.show(made, f"Refused in event {made['seq']}.")

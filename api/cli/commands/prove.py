@@ -12,14 +12,9 @@ import msgspec
 from counterfoil.analytics.evidence.verify import is_bundle
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.invocation import COULD_NOT_CHECK, FINDING, Invocation, invoked, log_key, verifier_key
-from counterfoil.api.service.forensics.operations import (
-    AnnounceExport,
-    ShowEvent,
-    ShowPrivate,
-    ShowProof,
-    VerifyArchive,
-)
+from counterfoil.api.service.forensics import operations as ops
 from counterfoil.api.service.forensics.verifying import verify_entry, verify_evidence, verify_log
+from counterfoil.api.variables import Variable
 from counterfoil.ledger.errors import InvalidInput, Tampered, Unavailable
 from counterfoil.ledger.files import read_text
 from counterfoil.ledger.format.checkpoint import Checkpoint, InclusionProof
@@ -56,7 +51,7 @@ def verify(
     The store is checked against the home's key and last checkpoint too. A server or a file is
     checked against only what you pass. --key defaults to COUNTERFOIL_VERIFIER_KEY.
     """
-    trusted = [log_key(text) for text in keys or os.environ.get("COUNTERFOIL_VERIFIER_KEY", "").split()]
+    trusted = [log_key(text) for text in keys or (Variable.VERIFIER_KEY.read(os.environ) or "").split()]
     checkpoints = [one for path in held for one in read_checkpoints(path)]
     quorum = None
     if witnesses or needed is not None:
@@ -114,7 +109,7 @@ def _verify_live(
         verdict = verify_log(source, trusted or own_keys, [*held, *own_checkpoints], deep, progress, quorum, offered)
     if verdict.status == "intact":
         try:
-            if rebuilt := run.call(VerifyArchive)["rebuilt"]:
+            if rebuilt := run.call(ops.VerifyArchive)["rebuilt"]:
                 raise Tampered(
                     f"The log is intact, but these archive segments were damaged or edited: {', '.join(rebuilt)}. "
                     "They have been rebuilt, and the old files kept as .damaged. Run again any query that read them."
@@ -153,7 +148,7 @@ def checkpoint(run: Invocation, witnessed: bool) -> None:
 def export(run: Invocation, file: Path, force: bool) -> None:
     """Write all entries to FILE, with FILE.checkpoint beside it."""
     exporting.check_target(file, force)
-    run.call(AnnounceExport)
+    run.call(ops.AnnounceExport)
     witnessed = run.backend.witnessed()
     with terminal.progress_bar() as progress:
         head, damage = exporting.export(run.backend.source(), file, progress, witnessed)
@@ -174,11 +169,11 @@ def export(run: Invocation, file: Path, force: bool) -> None:
 def event(run: Invocation, seq: int, private: bool) -> None:
     """Print one entry, as it was signed."""
     if private:
-        part, gone = run.call(ShowPrivate, seq=seq), "It has been erased, or the entry was restored without it."
+        part, gone = run.call(ops.ShowPrivate, seq=seq), "It has been erased, or the entry was restored without it."
         shown = gone if part["erased"] else json.dumps(part["private"], indent=2, ensure_ascii=False)
         run.show(part, *shown.split("\n"))
         return
-    answer = run.call(ShowEvent, seq=seq)
+    answer = run.call(ops.ShowEvent, seq=seq)
     if run.as_json or sys.stdout.isatty():
         run.show(answer, answer["entry"])
     else:
@@ -190,5 +185,5 @@ def event(run: Invocation, seq: int, private: bool) -> None:
 @invoked
 def proof(run: Invocation, seq: int) -> None:
     """Print the C2SP proof file that one entry is in the log."""
-    text = run.call(ShowProof, seq=seq)
+    text = run.call(ops.ShowProof, seq=seq)
     run.show({"seq": seq, "proof": text}, *text.splitlines())

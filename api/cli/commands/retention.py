@@ -5,21 +5,24 @@ from typing import Any
 import click
 
 from counterfoil.api.cli import describe, terminal
-from counterfoil.api.cli.answers import period
-from counterfoil.api.cli.invocation import Invocation, idempotency_option, invoked, note_option, reason_option
+from counterfoil.api.cli.flags import command, flag
+from counterfoil.api.cli.invocation import Invocation
 from counterfoil.api.service.oversight.operations import Erase, Erased, ListHolds, PlaceHold, ReleaseHold
 from counterfoil.ledger.format.times import add_seconds
 
 
-@click.command()
-@click.option("--event", "seqs", multiple=True, type=click.IntRange(0), metavar="SEQ", help="Repeat for more.")
-@click.option("--agent", "agent_id", metavar="ID", help="Events of this agent and its keys.")
-@click.option("--before", "--older-than", metavar="TIME", help="Such as 2026-01-01, or 90d.")
-@reason_option
-@click.option("--preview", is_flag=True, help="Show what would be erased, and stop.")
-@click.option("--yes", is_flag=True, help="Erase without showing and asking.")
-@note_option
-@invoked
+@command(
+    None,
+    "erase",
+    Erase,
+    seqs="SEQ: Repeat for more.",
+    agent_id="Events of this agent and its keys.",
+    before=click.Option(["--before", "--older-than"], metavar="TIME", help="Such as 2026-01-01, or 90d."),
+    preview="Show what would be erased, and stop.",
+    yes=flag("yes", "Erase without showing and asking.", bool),
+    at=None,
+    idempotency_key=None,
+)
 def erase(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
     """Erase private parts by event, agent or age, after a preview.
 
@@ -54,13 +57,7 @@ def hold() -> None:
     """Place, list and release legal holds, which block erasure."""
 
 
-@hold.command("place")
-@click.option("--agent", "agent_id", metavar="ID", help="Default: every agent, and events of none.")
-@period
-@reason_option
-@note_option
-@idempotency_option
-@invoked
+@command(hold, "place", PlaceHold, agent_id="Default: every agent, and events of none.")
 def place_hold(run: Invocation, **fields: Any) -> None:
     """Keep private parts, past and future, until the hold is released."""
     answer = run.call(PlaceHold, **fields)
@@ -68,8 +65,7 @@ def place_hold(run: Invocation, **fields: Any) -> None:
     run.show(answer, f"Placed {answer['hold_id']} in event {answer['seq']}, on {covers}")
 
 
-@hold.command("list")
-@invoked
+@command(hold, "list", ListHolds)
 def list_holds(run: Invocation) -> None:
     """List the holds in force."""
     holds = run.call(ListHolds)["holds"]
@@ -78,12 +74,7 @@ def list_holds(run: Invocation) -> None:
     )
 
 
-@hold.command("release")
-@click.argument("hold_id")
-@reason_option
-@note_option
-@idempotency_option
-@invoked
+@command(hold, "release", ReleaseHold, "hold_id")
 def release_hold(run: Invocation, **fields: Any) -> None:
     """Release a hold."""
     answer = run.call(ReleaseHold, **fields)

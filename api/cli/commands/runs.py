@@ -10,9 +10,12 @@ from typing import Any
 import click
 
 from counterfoil.api.cli import describe, terminal
-from counterfoil.api.cli.invocation import Duration, Invocation, idempotency_option, invoked, note_option
+from counterfoil.api.cli.flags import command as from_operation
+from counterfoil.api.cli.invocation import Duration, Invocation, invoked
 from counterfoil.api.service.ingest.operations import ScoreRun
 from counterfoil.ledger.errors import InvalidInput
+
+_SOLUTIONS = ["attempt", "reference", "alternative"]
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -27,7 +30,7 @@ from counterfoil.ledger.errors import InvalidInput
 @click.option("--timeout", "budget_seconds", type=Duration(), help="Its budget, after which it is killed.")
 @click.option("--id", "name", metavar="ID", help="The run's id. Default: a random one.")
 @click.option("--job", metavar="NAME", help="What it attempts, for comparing levels. Default: the program's name.")
-@click.option("--solution", type=click.Choice(["attempt", "reference", "alternative"]), default="attempt")
+@click.option("--solution", type=click.Choice(_SOLUTIONS), default="attempt", help="What sort of solution it runs.")
 @invoked
 def run_command(
     run: Invocation,
@@ -83,13 +86,9 @@ def _hidden(run: Invocation, more: list[str], workspace: Path) -> list[Path]:
     return sorted(path for path in paths if not any(path != other and path.is_relative_to(other) for other in paths))
 
 
-@click.command()
+@from_operation(None, "score", ScoreRun, run=None, success=None, cost="In any unit, so long as it is always the same.")
 @click.argument("name", metavar="RUN")
 @click.option("--success/--failure", default=None, help="Default: whether its exit status was 0.")
-@click.option("--cost", type=float, help="In any unit, so long as it is always the same.")
-@note_option
-@idempotency_option
-@invoked
 def score(run: Invocation, name: str, success: bool | None, cost: float | None, **fields: Any) -> None:
     """Attach success and cost to a run."""
     if success is None and cost is None:

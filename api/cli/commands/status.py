@@ -6,13 +6,7 @@ import click
 
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.invocation import FINDING, Invocation, invoked
-from counterfoil.api.service.oversight.operations import (
-    KafkaStatus,
-    MirrorStatus,
-    ShowStatus,
-    Verification,
-    WitnessStatus,
-)
+from counterfoil.api.service.oversight import operations as ops
 
 _ROLES = {"log": "", "mirror": " (a mirror)", "closed": " (closed: it has a successor)"}
 
@@ -24,7 +18,7 @@ def status(run: Invocation) -> None:
 
     The exit status is 1 if any of them has found the log contradicted.
     """
-    state = run.call(ShowStatus)
+    state = run.call(ops.ShowStatus)
     facts = {"root": state["root"]}
     if state["mirror"]:
         facts["mirror"] = _mirror(state["mirror"])
@@ -38,30 +32,30 @@ def status(run: Invocation) -> None:
     sys.exit(FINDING if state["findings"] else 0)
 
 
-def _kafka(kafka: KafkaStatus | None) -> str:
+def _kafka(kafka: ops.KafkaStatus | None) -> str:
     if kafka is None:
         return "never relayed"
     lag = f"lag {describe.count(kafka['lag'], 'event')}" + f" ({kafka['lag_seconds']:,.1f} s)" * bool(kafka["lag"])
     return _with_problem(f"topic {kafka['topic']}, {lag}", kafka)
 
 
-def _verification(checked: Verification | None) -> str:
+def _verification(checked: ops.Verification | None) -> str:
     if checked is None:
         return "not yet; a running server checks the log on a schedule"
     return _with_problem(f"{checked['status']}, {checked['size']:,} entries, at {checked['time']}", checked)
 
 
-def _mirror(mirror: MirrorStatus) -> str:
+def _mirror(mirror: ops.MirrorStatus) -> str:
     if alarm := mirror["alarm"]:
         return f"ALARM ({alarm['fault']}) from {alarm['source']} at {alarm['time']}; see mirror/{alarm['evidence']}"
     level = f"last level with it at {mirror['caught_up_at']}" if mirror["caught_up_at"] else "not yet level with it"
     return _with_problem(f"follows {mirror['source']}, {level}", mirror)
 
 
-def _witness(witness: WitnessStatus) -> str:
+def _witness(witness: ops.WitnessStatus) -> str:
     done = f"cosigned size {witness['size']:,} at {witness['time']}" if witness["time"] else "has cosigned nothing"
     return _with_problem(done, witness)
 
 
-def _with_problem(text: str, part: KafkaStatus | Verification | MirrorStatus | WitnessStatus) -> str:
+def _with_problem(text: str, part: ops.KafkaStatus | ops.Verification | ops.MirrorStatus | ops.WitnessStatus) -> str:
     return f"{text}. {part['problem']}" if part["problem"] else text

@@ -4,14 +4,7 @@ from starlette.responses import Response
 
 from counterfoil.api.console.rendering import link
 from counterfoil.api.console.visit import Visit, redirect
-from counterfoil.api.service.authority.operations import (
-    ListAgents,
-    ListTasks,
-    RevokeAgent,
-    RevokeMany,
-    RevokeTask,
-    ShowTask,
-)
+from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.forensics.internal import AgentStory, TaskStory
 from counterfoil.api.service.operation import check_id
 from counterfoil.ledger.errors import InvalidInput
@@ -21,8 +14,8 @@ PREVIEWED_TASKS = 50
 
 
 def listing(visit: Visit) -> Response:
-    page = visit.call(ListAgents, **visit.given("after"), limit=PAGE_ROWS)
-    return visit.render("agents", **page, tasks=visit.call(ListTasks, limit=PAGE_ROWS))
+    page = visit.call(ops.ListAgents, **visit.given("after"), limit=PAGE_ROWS)
+    return visit.render("agents", **page, tasks=visit.call(ops.ListTasks, limit=PAGE_ROWS))
 
 
 def agent(visit: Visit, agent_id: str) -> Response:
@@ -42,9 +35,9 @@ def preview(visit: Visit, agent_id: str = "", task_id: str = "") -> Response:
     kind, name = ("agent", agent_id) if agent_id else ("task", task_id)
     check_id(kind, name)  # a pattern would pick many
     visit.service.home.require_signing()
-    ending = visit.call(RevokeMany, preview=True, reason="Preview", **{f"{kind}s": [name]})
+    ending = visit.call(ops.RevokeMany, preview=True, reason="Preview", **{f"{kind}s": [name]})
     names = ending["tasks"] + ending["also_ends"]
-    tasks = [visit.call(ShowTask, task_id=one) for one in names[:PREVIEWED_TASKS]]
+    tasks = [visit.call(ops.ShowTask, task_id=one) for one in names[:PREVIEWED_TASKS]]
     live = bool(ending["agents"] or ending["tasks"])
     return visit.render("revoke", kind=kind, name=name, live=live, tasks=tasks, total=len(names))
 
@@ -53,6 +46,6 @@ def revoke(visit: Visit, **named: str) -> Response:
     with visit.trying():
         if "reason" not in visit.fields:
             raise InvalidInput("Give a reason.")
-        made = visit.call(RevokeAgent if "agent_id" in named else RevokeTask, **named, **visit.given("reason"))
+        made = visit.call(ops.RevokeAgent if "agent_id" in named else ops.RevokeTask, **named, **visit.given("reason"))
         return redirect(link(visit.path.removesuffix("/revoke"), revoked=made["seq"]))
     return preview(visit, **named)

@@ -8,15 +8,7 @@ from typing import TypedDict
 from msgspec.structs import replace
 
 from counterfoil.analytics.moments import exact_time
-from counterfoil.api.service.authority.operations import (
-    IssueKey,
-    IssueTask,
-    NewAgent,
-    NewKey,
-    NewRoleKey,
-    NewTask,
-    RegisterAgent,
-)
+from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.callers import Actor, Caller, Mint
 from counterfoil.api.service.core import Service, handles, signed
 from counterfoil.api.service.operation import check_id
@@ -73,8 +65,8 @@ def init(
     }
 
 
-@handles(RegisterAgent)
-def register_agent(service: Service, caller: Caller, request: RegisterAgent) -> NewAgent:
+@handles(ops.RegisterAgent)
+def register_agent(service: Service, caller: Caller, request: ops.RegisterAgent) -> ops.NewAgent:
     check_id("agent_id", request.agent_id)
     mint = Mint(caller)
 
@@ -88,8 +80,8 @@ def register_agent(service: Service, caller: Caller, request: RegisterAgent) -> 
     return {"agent_id": request.agent_id, **_new_key(service, mint, key), **signed(registration)}
 
 
-@handles(IssueKey)
-def issue_key(service: Service, caller: Caller, request: IssueKey) -> NewRoleKey:
+@handles(ops.IssueKey)
+def issue_key(service: Service, caller: Caller, request: ops.IssueKey) -> ops.NewRoleKey:
     check_id("name", request.name)
     mint = Mint(caller)
 
@@ -102,14 +94,14 @@ def issue_key(service: Service, caller: Caller, request: IssueKey) -> NewRoleKey
     return {"role": request.role, "name": request.name, **_new_key(service, mint, key)}
 
 
-def _new_key(service: Service, mint: Mint, recorded: Recorded) -> NewKey:
+def _new_key(service: Service, mint: Mint, recorded: Recorded) -> ops.NewKey:
     key_id = data_of(recorded.event, ApiKeyIssued).key_id
     signer = service.home.keyring.signer_for(service.chain.key_of(recorded.event.seq))
     return {"key_id": key_id, "api_key": mint.api_key(key_id, signer), **signed(recorded)}
 
 
-@handles(IssueTask)
-def issue_task(service: Service, caller: Caller, request: IssueTask) -> NewTask:
+@handles(ops.IssueTask)
+def issue_task(service: Service, caller: Caller, request: ops.IssueTask) -> ops.NewTask:
     task_id, actions = request.task_id or f"task-{secrets.token_hex(8)}", tuple(request.allowed_actions)
     check_id("task_id", task_id)
     grants.check_actions(actions)
@@ -134,7 +126,7 @@ def issue_task(service: Service, caller: Caller, request: IssueTask) -> NewTask:
     return {**grant_view(data_of(issued.event, TaskGrant)), **signed(issued)}
 
 
-def _expiry(request: IssueTask, now: str, max_ttl_seconds: float) -> str:
+def _expiry(request: ops.IssueTask, now: str, max_ttl_seconds: float) -> str:
     expires_at = None if request.expires_at is None else exact_time("expires_at", request.expires_at)
     ttl_seconds = seconds_between(now, expires_at) if expires_at else request.ttl_seconds or 0
     if ttl_seconds <= 0:
@@ -157,7 +149,7 @@ def _active_parent(state: State, task_id: str, now: str) -> Task:
     return parent
 
 
-def _under(parent: Task, grant: TaskGrant, request: IssueTask) -> TaskGrant:
+def _under(parent: Task, grant: TaskGrant, request: ops.IssueTask) -> TaskGrant:
     """A sub-task states its parent's exclusions too, and a lifetime stops short at the parent's end."""
     above = parent.grant
     scope = replace(grant.scope, exclude=tuple(dict.fromkeys(above.scope.exclude + grant.scope.exclude)))

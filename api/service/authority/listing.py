@@ -4,16 +4,7 @@ import heapq
 from collections.abc import Iterable
 from typing import Any
 
-from counterfoil.api.service.authority.operations import (
-    AgentPage,
-    KeyPage,
-    ListAgents,
-    Listing,
-    ListKeys,
-    ListTasks,
-    ShowTask,
-    TaskPage,
-)
+from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles
 from counterfoil.ledger.errors import NotFound
@@ -22,27 +13,27 @@ from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import TaskView, agent_view, key_view, task_view
 
 
-@handles(ListAgents)
-def list_agents(service: Service, caller: Caller, request: ListAgents) -> AgentPage:
-    def look(batch: Batch[State]) -> AgentPage:
+@handles(ops.ListAgents)
+def list_agents(service: Service, caller: Caller, request: ops.ListAgents) -> ops.AgentPage:
+    def look(batch: Batch[State]) -> ops.AgentPage:
         names, following = _page(batch.state.agents, request)
         return {"agents": [agent_view(batch.state.agents[name]) for name in names], "next": following}
 
     return service.read(caller, request, look)
 
 
-@handles(ListKeys)
-def list_keys(service: Service, caller: Caller, request: ListKeys) -> KeyPage:
-    def look(batch: Batch[State]) -> KeyPage:
+@handles(ops.ListKeys)
+def list_keys(service: Service, caller: Caller, request: ops.ListKeys) -> ops.KeyPage:
+    def look(batch: Batch[State]) -> ops.KeyPage:
         names, following = _page(batch.state.keys, request)
         return {"api_keys": [key_view(batch.state.keys[name]) for name in names], "next": following}
 
     return service.read(caller, request, look)
 
 
-@handles(ListTasks)
-def list_tasks(service: Service, caller: Caller, request: ListTasks) -> TaskPage:
-    def look(batch: Batch[State]) -> TaskPage:
+@handles(ops.ListTasks)
+def list_tasks(service: Service, caller: Caller, request: ops.ListTasks) -> ops.TaskPage:
+    def look(batch: Batch[State]) -> ops.TaskPage:
         tasks = batch.state.tasks
         held = tasks if request.agent_id is None else tasks.of_agent(request.agent_id)
         names, following = _page((name for name in held if batch.time <= tasks[name].grant.expires_at), request)
@@ -51,8 +42,8 @@ def list_tasks(service: Service, caller: Caller, request: ListTasks) -> TaskPage
     return service.read(caller, request, look)
 
 
-@handles(ShowTask)
-def show_task(service: Service, caller: Caller, request: ShowTask) -> TaskView:
+@handles(ops.ShowTask)
+def show_task(service: Service, caller: Caller, request: ops.ShowTask) -> TaskView:
     def look(batch: Batch[State]) -> TaskView:
         if task := batch.state.tasks.get(task_id := request.task_id):
             return task_view(task, batch.time)
@@ -63,7 +54,7 @@ def show_task(service: Service, caller: Caller, request: ShowTask) -> TaskView:
     return service.read(caller, request, look)
 
 
-def _page(names: Iterable[str], request: Listing[Any]) -> tuple[list[str], str | None]:
+def _page(names: Iterable[str], request: ops.Listing[Any]) -> tuple[list[str], str | None]:
     first = heapq.nsmallest(request.limit + 1, (name for name in names if name > (request.after or "")))
     shown = first[: request.limit]
     return shown, shown[-1] if len(first) > request.limit else None

@@ -3,15 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from counterfoil.api.service.authority.operations import (
-    CompleteTask,
-    Ended,
-    RevokeAgent,
-    Revoked,
-    RevokeKey,
-    RevokeMany,
-    RevokeTask,
-)
+from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, handles, signed
 from counterfoil.api.service.operation import Change
@@ -31,8 +23,8 @@ MAX_REVOCATIONS = 5_000
 _Ending = Callable[[State], Data | int]
 
 
-@handles(RevokeAgent)
-def revoke_agent(service: Service, caller: Caller, request: RevokeAgent) -> Ended:
+@handles(ops.RevokeAgent)
+def revoke_agent(service: Service, caller: Caller, request: ops.RevokeAgent) -> ops.Ended:
     def ending(state: State) -> Data | int:
         if (agent := state.agents.get(request.agent_id)) is None:
             raise NotFound(f"There is no agent {request.agent_id}.")
@@ -41,8 +33,8 @@ def revoke_agent(service: Service, caller: Caller, request: RevokeAgent) -> Ende
     return {"agent_id": request.agent_id, **_end(service, caller, request, ending)}
 
 
-@handles(RevokeKey)
-def revoke_key(service: Service, caller: Caller, request: RevokeKey) -> Ended:
+@handles(ops.RevokeKey)
+def revoke_key(service: Service, caller: Caller, request: ops.RevokeKey) -> ops.Ended:
     def ending(state: State) -> Data | int:
         if (key := state.keys.get(request.key_id)) is None:
             raise NotFound(f"There is no API key {request.key_id}. `counterfoil key list` shows the ids.")
@@ -51,11 +43,11 @@ def revoke_key(service: Service, caller: Caller, request: RevokeKey) -> Ended:
     return {"key_id": request.key_id, **_end(service, caller, request, ending)}
 
 
-@handles(RevokeTask)
-@handles(CompleteTask)
-def end_task(service: Service, caller: Caller, request: RevokeTask | CompleteTask) -> Ended:
+@handles(ops.RevokeTask)
+@handles(ops.CompleteTask)
+def end_task(service: Service, caller: Caller, request: ops.RevokeTask | ops.CompleteTask) -> ops.Ended:
     def event(agent_id: str) -> Data:
-        if isinstance(request, RevokeTask):
+        if isinstance(request, ops.RevokeTask):
             return TaskRevoked(request.task_id, agent_id, redact_text(request.reason))
         return TaskCompleted(request.task_id, agent_id)
 
@@ -69,7 +61,7 @@ def end_task(service: Service, caller: Caller, request: RevokeTask | CompleteTas
     return {"task_id": request.task_id, **_end(service, caller, request, ending)}
 
 
-def _end(service: Service, caller: Caller, request: Change[Ended], ending: _Ending) -> Ended:
+def _end(service: Service, caller: Caller, request: Change[ops.Ended], ending: _Ending) -> ops.Ended:
     earlier: list[int] = []
 
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
@@ -78,11 +70,11 @@ def _end(service: Service, caller: Caller, request: Change[Ended], ending: _Endi
         return [] if isinstance(result, int) else [result]
 
     recorded = service.write(caller, request, plan)
-    return cast(Ended, {"changed": bool(recorded), **signed((recorded or service.recorded(earlier[0]))[0])})
+    return cast(ops.Ended, {"changed": bool(recorded), **signed((recorded or service.recorded(earlier[0]))[0])})
 
 
-@handles(RevokeMany)
-def revoke_many(service: Service, caller: Caller, request: RevokeMany) -> Revoked:
+@handles(ops.RevokeMany)
+def revoke_many(service: Service, caller: Caller, request: ops.RevokeMany) -> ops.Revoked:
     """One event for each agent and task picked, in one commit. A preview records nothing."""
     if not (request.agents or request.tasks or request.delegator or request.resource):
         raise InvalidInput("Say what to revoke: `agents`, `tasks`, `delegator` or `resource`.")
@@ -108,14 +100,14 @@ def revoke_many(service: Service, caller: Caller, request: RevokeMany) -> Revoke
     }
 
 
-def _preview(state: State, now: str, request: RevokeMany) -> Revoked:
+def _preview(state: State, now: str, request: ops.RevokeMany) -> ops.Revoked:
     agent_ids, task_ids = _select(state, now, request)
     ending = state.tasks.with_descendants([*task_ids, *_tasks_of(state, agent_ids)])
     also = {task.grant.task_id for task in ending if now <= task.grant.expires_at} - set(task_ids)
     return {"preview": True, "agents": agent_ids, "tasks": task_ids, "also_ends": sorted(also)}
 
 
-def _select(state: State, now: str, request: RevokeMany) -> tuple[list[str], list[str]]:
+def _select(state: State, now: str, request: ops.RevokeMany) -> tuple[list[str], list[str]]:
     """Active agents and tasks, less the tasks that end anyway with one of the others."""
     for name in request.agents:
         if "*" not in name and name not in state.agents:

@@ -2,16 +2,7 @@
 
 from functools import cache
 
-from counterfoil.api.service.authority.operations import (
-    GenerateSigningKey,
-    Identity,
-    KeyFile,
-    ListSigningKeys,
-    Rotated,
-    RotateSigningKey,
-    ShowIdentity,
-    SigningKeys,
-)
+from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, handles, signed
 from counterfoil.ledger.errors import Conflict, NotFound
@@ -22,8 +13,8 @@ from counterfoil.projections.events.system import KeyRotated
 from counterfoil.projections.state.live import State
 
 
-@handles(ListSigningKeys)
-def list_signing_keys(service: Service, caller: Caller, request: ListSigningKeys) -> SigningKeys:
+@handles(ops.ListSigningKeys)
+def list_signing_keys(service: Service, caller: Caller, request: ops.ListSigningKeys) -> ops.SigningKeys:
     periods = service.read(caller, request, lambda batch: batch.chain.keys)
     return {
         "keys": [
@@ -32,21 +23,21 @@ def list_signing_keys(service: Service, caller: Caller, request: ListSigningKeys
     }
 
 
-@handles(ShowIdentity)
-def identity(service: Service, caller: Caller, request: ShowIdentity) -> Identity:
+@handles(ops.ShowIdentity)
+def identity(service: Service, caller: Caller, request: ops.ShowIdentity) -> ops.Identity:
     actor, periods = service.sequencer.call(lambda batch: (caller.admit(batch.state, request), batch.chain.keys))
     role, _, name = actor.name.partition(":")
     return {"role": role, "name": name, "key_entries": [service.recorded(seq)[0].entry.decode() for _, seq in periods]}
 
 
-@handles(GenerateSigningKey)
-def generate_signing_key(service: Service, caller: Caller, request: GenerateSigningKey) -> KeyFile:
+@handles(ops.GenerateSigningKey)
+def generate_signing_key(service: Service, caller: Caller, request: ops.GenerateSigningKey) -> ops.KeyFile:
     service.permit(caller, request.ROLES)
     return _file_of(service.home.keyring.generate(service.signer().key.name).key)
 
 
-@handles(RotateSigningKey)
-def rotate_signing_key(service: Service, caller: Caller, request: RotateSigningKey) -> Rotated:
+@handles(ops.RotateSigningKey)
+def rotate_signing_key(service: Service, caller: Caller, request: ops.RotateSigningKey) -> ops.Rotated:
     keyring = service.home.keyring
     staged = VerifierKey.parse(request.verifier_key) if request.verifier_key else None
     generated = cache(lambda origin: keyring.generate(origin).key)
@@ -64,5 +55,5 @@ def rotate_signing_key(service: Service, caller: Caller, request: RotateSigningK
     return {**_file_of(VerifierKey.parse(data_of(rotated.event, KeyRotated).verifier_key)), **signed(rotated)}
 
 
-def _file_of(key: VerifierKey) -> KeyFile:
+def _file_of(key: VerifierKey) -> ops.KeyFile:
     return {"verifier_key": str(key), "file": f"keys/{key.id}.key"}

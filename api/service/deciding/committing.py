@@ -7,20 +7,9 @@ from msgspec.structs import asdict
 
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, handles, private_part, signed
+from counterfoil.api.service.deciding import operations as ops
 from counterfoil.api.service.deciding.contracting import facts_reported, require_room_for
 from counterfoil.api.service.deciding.decisions import spooling
-from counterfoil.api.service.deciding.operations import (
-    AnswerApproval,
-    Approvals,
-    Approved,
-    Commit,
-    Committed,
-    ListApprovals,
-    Observation,
-    Observe,
-    ObservedFields,
-    ShowCommit,
-)
 from counterfoil.api.service.idempotency import Retry
 from counterfoil.api.service.operation import MAX_PAGE
 from counterfoil.api.service.redaction import redact_text
@@ -48,8 +37,8 @@ class _Ruled(NamedTuple):
     errors: dict[str, str]
 
 
-@handles(Commit)
-def commit(service: Service, caller: Caller, request: Commit) -> Committed:
+@handles(ops.Commit)
+def commit(service: Service, caller: Caller, request: ops.Commit) -> ops.Committed:
     service.home.require_signing()
     service.prepare_to_sign(caller)
     asked = request.agent_id, request.task_id, request.action, request.resource
@@ -82,12 +71,12 @@ def commit(service: Service, caller: Caller, request: Commit) -> Committed:
     return _answer(result.recorded, result)
 
 
-@handles(Observe)
-def observe(service: Service, caller: Caller, request: Observe) -> Observation:
+@handles(ops.Observe)
+def observe(service: Service, caller: Caller, request: ops.Observe) -> ops.Observation:
     """Only for an agent whose task lets it make this commit. It is not recorded."""
     proposal = Proposal(request.agent_id, request.task_id, request.action, request.resource)
 
-    def look(batch: Batch[State]) -> Observation:
+    def look(batch: Batch[State]) -> ops.Observation:
         actor, guards = caller.admit(batch.state, request), batch.state.guards
         if obstacle := checked(batch.state, proposal, actor.name, batch.time):
             raise (NotFound if obstacle is Block.NO_CONTRACT else Forbidden)(obstacle.reason)
@@ -98,8 +87,8 @@ def observe(service: Service, caller: Caller, request: Observe) -> Observation:
     return service.sequencer.call(look)
 
 
-@handles(AnswerApproval)
-def answer_approval(service: Service, caller: Caller, request: AnswerApproval) -> Approved:
+@handles(ops.AnswerApproval)
+def answer_approval(service: Service, caller: Caller, request: ops.AnswerApproval) -> ops.Approved:
     """On approval the checks and the guard run again: at once, or when the owner next holds the resource."""
     service.prepare_to_sign(caller)
     retry = Retry.of(caller, "AnswerApproval", canonical([request.seq, request.approved, request.reason]))
@@ -126,8 +115,8 @@ def answer_approval(service: Service, caller: Caller, request: AnswerApproval) -
     return {**signed(recorded), "commit": _answer(ruled.recorded, ruled) if ruled else None}
 
 
-@handles(ListApprovals)
-def list_approvals(service: Service, caller: Caller, request: ListApprovals) -> Approvals:
+@handles(ops.ListApprovals)
+def list_approvals(service: Service, caller: Caller, request: ops.ListApprovals) -> ops.Approvals:
     def look(batch: Batch[State]) -> list[Pending]:
         return [one for one in batch.state.guards.pending.values() if one.approved is None and batch.time <= one.until]
 
@@ -136,8 +125,8 @@ def list_approvals(service: Service, caller: Caller, request: ListApprovals) -> 
     return {"approvals": [about | msgspec.to_builtins(one.proposal) for about, one in zip(shown, waiting, strict=True)]}
 
 
-@handles(ShowCommit)
-def show_commit(service: Service, caller: Caller, request: ShowCommit) -> Committed:
+@handles(ops.ShowCommit)
+def show_commit(service: Service, caller: Caller, request: ops.ShowCommit) -> ops.Committed:
     return _reported(service, caller, request.seq)
 
 
@@ -167,14 +156,16 @@ def _decide(
     return _Ruled(actor.append(batch, draft), failed, errors)
 
 
-def _observed(epoch: int, saw: dict[str, Facts]) -> ObservedFields:
+def _observed(epoch: int, saw: dict[str, Facts]) -> ops.ObservedFields:
     return {"epoch": epoch, "versions": {one.resource: one.version for one in saw.values()}}
 
 
-def _answer(recorded: Recorded, fresh: _Ruled | None = None) -> Committed:
+def _answer(recorded: Recorded, fresh: _Ruled | None = None) -> ops.Committed:
     """A block gives the values that were judged, since an agent that only reads again may read the same stale ones."""
     made = data_of(recorded.event, CommitDecided)
-    answer = cast(Committed, {"decision": made.decision, "code": made.code, "reason": made.reason, **signed(recorded)})
+    answer = cast(
+        ops.Committed, {"decision": made.decision, "code": made.code, "reason": made.reason, **signed(recorded)}
+    )
     answer |= {"committed": made.decision == "ALLOW", "replayed": not fresh}
     if guard := made.guard:
         answer["values"] = {name: one.values for name, one in guard.saw.items()}
@@ -184,11 +175,11 @@ def _answer(recorded: Recorded, fresh: _Ruled | None = None) -> Committed:
     return answer
 
 
-def _reported(service: Service, caller: Caller, seq: int) -> Committed:
+def _reported(service: Service, caller: Caller, seq: int) -> ops.Committed:
     """What came of a commit, after any approval. It is never ALLOW: that was given once."""
 
     def look(batch: Batch[State]) -> tuple[str, int, Pending | None]:
-        actor = caller.admit(batch.state, ShowCommit(seq=seq))
+        actor = caller.admit(batch.state, ops.ShowCommit(seq=seq))
         pending = batch.state.guards.pending
         waiting = pending.get(seq)
         while waiting and waiting.outcome_seq in pending:  # it was sent back for approval again

@@ -4,17 +4,7 @@ import msgspec
 
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, handles, signed
-from counterfoil.api.service.deciding.operations import (
-    Contracts,
-    FactsView,
-    ListContracts,
-    NewFacts,
-    PublishContract,
-    Published,
-    ReportFacts,
-    ShowFacts,
-    WithdrawContract,
-)
+from counterfoil.api.service.deciding import operations as ops
 from counterfoil.api.service.operation import Signed
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import Conflict, NotFound
@@ -29,11 +19,11 @@ MAX_CONTRACTS = 1_000
 MAX_RESOURCES = 250_000  # with facts, all of which every server holds in memory
 
 
-@handles(PublishContract)
-def publish_contract(service: Service, caller: Caller, request: PublishContract) -> Published:
+@handles(ops.PublishContract)
+def publish_contract(service: Service, caller: Caller, request: ops.PublishContract) -> ops.Published:
     service.permit(caller, request.ROLES)
     terms = request.terms
-    answer: Published = {"action": terms.action, "warnings": check_terms(terms)}
+    answer: ops.Published = {"action": terms.action, "warnings": check_terms(terms)}
     if request.preview:
         return answer
 
@@ -51,8 +41,8 @@ def publish_contract(service: Service, caller: Caller, request: PublishContract)
     return {**answer, "changed": True, "version": data_of(recorded[0].event, Contract).version, **signed(recorded[0])}
 
 
-@handles(WithdrawContract)
-def withdraw_contract(service: Service, caller: Caller, request: WithdrawContract) -> Signed:
+@handles(ops.WithdrawContract)
+def withdraw_contract(service: Service, caller: Caller, request: ops.WithdrawContract) -> Signed:
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         if request.action not in batch.state.guards.contracts:
             raise NotFound(f"The action {request.action} has no contract.")
@@ -61,14 +51,14 @@ def withdraw_contract(service: Service, caller: Caller, request: WithdrawContrac
     return signed(service.write(caller, request, plan)[0])
 
 
-@handles(ListContracts)
-def list_contracts(service: Service, caller: Caller, request: ListContracts) -> Contracts:
+@handles(ops.ListContracts)
+def list_contracts(service: Service, caller: Caller, request: ops.ListContracts) -> ops.Contracts:
     contracts = service.read(caller, request, lambda batch: sorted(batch.state.guards.contracts.items()))
     return {"contracts": [{"version": one.version} | msgspec.to_builtins(one.terms) for _, one in contracts]}
 
 
-@handles(ReportFacts)
-def report_facts(service: Service, caller: Caller, request: ReportFacts) -> NewFacts:
+@handles(ops.ReportFacts)
+def report_facts(service: Service, caller: Caller, request: ops.ReportFacts) -> ops.NewFacts:
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         version = batch.state.guards.facts_of(request.resource).version
         if request.if_version not in (None, version):
@@ -79,8 +69,8 @@ def report_facts(service: Service, caller: Caller, request: ReportFacts) -> NewF
     return {"version": data_of(recorded.event, FactsReported).version, **signed(recorded)}
 
 
-@handles(ShowFacts)
-def show_facts(service: Service, caller: Caller, request: ShowFacts) -> FactsView:
+@handles(ops.ShowFacts)
+def show_facts(service: Service, caller: Caller, request: ops.ShowFacts) -> ops.FactsView:
     facts = service.read(caller, request, lambda batch: batch.state.guards.facts_of(request.resource))
     return {"resource": facts.resource, "version": facts.version, "facts": facts.values}
 

@@ -14,16 +14,8 @@ from counterfoil.analytics.evidence import manifest
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.children import Workers
 from counterfoil.api.service.core import MAX_ANALYSES, Service, handles
+from counterfoil.api.service.forensics import operations as ops
 from counterfoil.api.service.forensics import reading
-from counterfoil.api.service.forensics.operations import (
-    ARCHIVE_SECONDS,
-    Analysis,
-    ArchiveSize,
-    Evidence,
-    Repairs,
-    UpdateArchive,
-    VerifyArchive,
-)
 from counterfoil.api.service.operation import A, Download, Operation
 from counterfoil.ledger.errors import Overloaded, TooLarge, Unavailable, error_from
 from counterfoil.ledger.format.notes import VerifierKey, sign_note
@@ -42,8 +34,8 @@ class Reply(msgspec.Struct):
     error: dict[str, str] | None = None
 
 
-@handles(Analysis)
-def ask(service: Service, caller: Caller, request: Analysis[A]) -> A:
+@handles(ops.Analysis)
+def ask(service: Service, caller: Caller, request: ops.Analysis[A]) -> A:
     for settings in service.settings.others:
         with Service(settings) as other:
             reading.record_reading(other, caller, request.NAME, request.given())
@@ -51,8 +43,8 @@ def ask(service: Service, caller: Caller, request: Analysis[A]) -> A:
     return run_job(service, request)
 
 
-@handles(Evidence)
-def evidence(service: Service, caller: Caller, request: Evidence) -> Download:
+@handles(ops.Evidence)
+def evidence(service: Service, caller: Caller, request: ops.Evidence) -> Download:
     reading.record_reading(service, caller, request.NAME, request.given())
     service.signer()
     bundle = run_job(service, request)
@@ -66,14 +58,14 @@ def evidence(service: Service, caller: Caller, request: Evidence) -> Download:
     return bundle
 
 
-@handles(UpdateArchive)
-def update_archive(service: Service, caller: Caller, request: UpdateArchive) -> ArchiveSize:
+@handles(ops.UpdateArchive)
+def update_archive(service: Service, caller: Caller, request: ops.UpdateArchive) -> ops.ArchiveSize:
     service.permit(caller, request.ROLES)
     return run_job(service, request)
 
 
-@handles(VerifyArchive)
-def verify_archive(service: Service, caller: Caller, request: VerifyArchive) -> Repairs:
+@handles(ops.VerifyArchive)
+def verify_archive(service: Service, caller: Caller, request: ops.VerifyArchive) -> ops.Repairs:
     service.permit(caller, request.ROLES)
     return run_job(service, request) if service.home.archive_path.exists() else {"rebuilt": []}
 
@@ -100,7 +92,7 @@ def run_job(service: Service, request: Operation[A]) -> A:
 def _run_worker(workers: Workers, job: Job, timeout_seconds: float) -> Reply:
     with workers.take() as finished:
         try:
-            output, _ = finished.communicate(msgspec.json.encode(job), ARCHIVE_SECONDS + timeout_seconds)
+            output, _ = finished.communicate(msgspec.json.encode(job), ops.ARCHIVE_SECONDS + timeout_seconds)
         except subprocess.TimeoutExpired:
             raise Unavailable("The archive is still catching up with the log. Ask again to carry on.") from None
         finally:

@@ -17,23 +17,7 @@ from counterfoil.analytics.questions.what_if import what_if
 from counterfoil.analytics.questions.what_if_controlled import Experiment, what_if_controlled
 from counterfoil.analytics.reports import standing
 from counterfoil.api.service.forensics import internal
-from counterfoil.api.service.forensics.operations import (
-    DECISION_FILTERS,
-    Analysis,
-    Diff,
-    Evidence,
-    Explain,
-    History,
-    Incident,
-    Period,
-    Query,
-    Replay,
-    Report,
-    Tabular,
-    WhatIf,
-    WhoCan,
-    period,
-)
+from counterfoil.api.service.forensics import operations as ops
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds
 from counterfoil.ledger.store import Store
@@ -58,56 +42,56 @@ Answering = Callable[[Context, Any], Mapping[str, Any] | Select | Written]
 QUESTIONS: dict[str, tuple[type[Any], Answering]] = {}
 
 
-def _answers(kind: type[Analysis[Any]]) -> Callable[[Answering], Answering]:
+def _answers(kind: type[ops.Analysis[Any]]) -> Callable[[Answering], Answering]:
     return lambda function: QUESTIONS.setdefault(kind.NAME, (kind, function))[1]
 
 
-def _filter(engine: Engine, request: Period[Any], *names: str) -> Filter:
-    since, until = period(request.since, request.until, engine.moment)
+def _filter(engine: Engine, request: ops.Period[Any], *names: str) -> Filter:
+    since, until = ops.period(request.since, request.until, engine.moment)
     return Filter(since=since, until=until, **{name: getattr(request, name) for name in names})
 
 
-def _page_rows(request: Tabular) -> int | None:
+def _page_rows(request: ops.Tabular) -> int | None:
     return request.limit if request.format == "page" else None
 
 
-@_answers(Query)
-def _query(context: Context, request: Query) -> Select:
+@_answers(ops.Query)
+def _query(context: Context, request: ops.Query) -> Select:
     user_sql.confine(context.engine, context.output)
     return Select(user_sql.checked_select(context.engine, request.sql))
 
 
-@_answers(History)
-def _history(context: Context, request: History) -> Select:
-    where = _filter(context.engine, request, *DECISION_FILTERS)
+@_answers(ops.History)
+def _history(context: Context, request: ops.History) -> Select:
+    where = _filter(context.engine, request, *ops.DECISION_FILTERS)
     return history(context.engine, where, request.after, request.newest_first, _page_rows(request))
 
 
-@_answers(Explain)
-def _explain(context: Context, request: Explain) -> Explained:
+@_answers(ops.Explain)
+def _explain(context: Context, request: ops.Explain) -> Explained:
     return states.explain(context.engine, request.seq)
 
 
-@_answers(Replay)
-def _replay(context: Context, request: Replay) -> Replayed:
+@_answers(ops.Replay)
+def _replay(context: Context, request: ops.Replay) -> Replayed:
     return states.replay(context.engine, request.agent_id)
 
 
-@_answers(Diff)
-def _diff(context: Context, request: Diff) -> Select:
+@_answers(ops.Diff)
+def _diff(context: Context, request: ops.Diff) -> Select:
     engine = context.engine
     first, second = engine.resolve(str(request.first)), engine.resolve(str(request.second))
     engine.pin(max(first, second))
     return states.diff(engine, first, second, request.agent_id)
 
 
-@_answers(WhoCan)
-def _who_can(context: Context, request: WhoCan) -> Able:
+@_answers(ops.WhoCan)
+def _who_can(context: Context, request: ops.WhoCan) -> Able:
     return states.who_can(context.engine, request.action, request.resource)
 
 
-@_answers(Incident)
-def _incident(context: Context, request: Incident) -> IncidentReview:
+@_answers(ops.Incident)
+def _incident(context: Context, request: ops.Incident) -> IncidentReview:
     return incident.incident(context.engine, request.agent_id, _filter(context.engine, request), request.limit)
 
 
@@ -116,8 +100,8 @@ def _revocation_time(engine: Engine, when: str) -> str:
     return add_seconds(engine.resolve(when).time, 1e-6) if when.strip().isdigit() else engine.moment(when).first
 
 
-@_answers(WhatIf)
-def _what_if(context: Context, request: WhatIf) -> Select:
+@_answers(ops.WhatIf)
+def _what_if(context: Context, request: ops.WhatIf) -> Select:
     if request.controllers:
         experiment = Experiment(request.controllers, request.costs or Costs(), request.threshold, request.lag_seconds)
         return what_if_controlled(context.engine, _filter(context.engine, request, "agent_id", "task_id"), experiment)
@@ -127,18 +111,18 @@ def _what_if(context: Context, request: WhatIf) -> Select:
     return what_if(context.engine, change, _filter(context.engine, request), _page_rows(request))
 
 
-@_answers(Report)
-def _report(context: Context, request: Report) -> Select:
+@_answers(ops.Report)
+def _report(context: Context, request: ops.Report) -> Select:
     options = standing.Options(_filter(context.engine, request, "agent_id"), request.gap_seconds, request.min_denials)
     return standing.report(context.engine, request.name, options)
 
 
-@_answers(Evidence)
-def _evidence(context: Context, request: Evidence) -> Written:
+@_answers(ops.Evidence)
+def _evidence(context: Context, request: ops.Evidence) -> Written:
     from counterfoil.analytics.evidence.write import write_bundle
 
     engine, store, output = context
-    where = _filter(engine, request, *DECISION_FILTERS)
+    where = _filter(engine, request, *ops.DECISION_FILTERS)
     sample = Sample(request.sample, request.seed) if request.sample and request.seed else None
     tree = TreeReader(store, engine.contents.checkpoint)
     return Written("zip", write_bundle(engine, tree, where, request.complete, sample, output))
@@ -163,7 +147,7 @@ def _overview(context: Context, request: internal.Overview) -> Json:
 
 @_answers(internal.Browse)
 def _browse(context: Context, request: internal.Browse) -> Json:
-    engine, where = context.engine, _filter(context.engine, request, *DECISION_FILTERS)
+    engine, where = context.engine, _filter(context.engine, request, *ops.DECISION_FILTERS)
     select = history(engine, where, request.after, True, request.limit)
     page = tables.page_of(engine.table(select.sql, select.parameters), request.limit)
     return {**page, **select.about, "histogram": activity.histogram(engine, where)}

@@ -7,17 +7,7 @@ import msgspec
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles, private_part
-from counterfoil.api.service.forensics.operations import (
-    AnnounceExport,
-    Consistency,
-    Nothing,
-    Private,
-    ProveConsistency,
-    ProvenEvent,
-    ShowEvent,
-    ShowPrivate,
-    ShowProof,
-)
+from counterfoil.api.service.forensics import operations as ops
 from counterfoil.ledger.errors import CounterfoilError, NotFound
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.entry import parse_entry
@@ -55,8 +45,8 @@ def record_reading(
         log.warning("This reading is not recorded in the log. %s", error)
 
 
-@handles(AnnounceExport)
-def announce_export(service: Service, caller: Caller, request: AnnounceExport) -> Nothing:
+@handles(ops.AnnounceExport)
+def announce_export(service: Service, caller: Caller, request: ops.AnnounceExport) -> ops.Nothing:
     record_reading(service, caller, "export")
     service.bundle_readers[caller.key_id] = time.monotonic()
     return {}
@@ -86,22 +76,22 @@ def record_reading_of_entries(service: Service, caller: Caller) -> None:
         service.bundle_readers[reader] = time.monotonic()
 
 
-@handles(ShowProof)
-def proof(service: Service, caller: Caller, request: ShowProof) -> str:
+@handles(ops.ShowProof)
+def proof(service: Service, caller: Caller, request: ops.ShowProof) -> str:
     service.permit(caller, request.ROLES)
     return str(service.tree().proven_entry(request.seq)[1])
 
 
-@handles(ProveConsistency)
-def consistency(service: Service, caller: Caller, request: ProveConsistency) -> Consistency:
+@handles(ops.ProveConsistency)
+def consistency(service: Service, caller: Caller, request: ops.ProveConsistency) -> ops.Consistency:
     service.permit(caller, request.ROLES)
     tree = service.tree()
     hashes = [encode_base64(value) for value in tree.consistency(request.old_size)[1]]
     return {"old_size": request.old_size, "proof": hashes, "checkpoint": tree.checkpoint.note}
 
 
-@handles(ShowEvent)
-def event(service: Service, caller: Caller, request: ShowEvent) -> ProvenEvent:
+@handles(ops.ShowEvent)
+def event(service: Service, caller: Caller, request: ops.ShowEvent) -> ops.ProvenEvent:
     if not caller.local_name:
         record_reading_of_entries(service, caller)
     entry, inclusion = service.tree().proven_entry(request.seq)
@@ -114,8 +104,8 @@ def event(service: Service, caller: Caller, request: ShowEvent) -> ProvenEvent:
     }
 
 
-@handles(ShowPrivate)
-def private(service: Service, caller: Caller, request: ShowPrivate) -> Private:
+@handles(ops.ShowPrivate)
+def private(service: Service, caller: Caller, request: ops.ShowPrivate) -> ops.Private:
     service.permit(caller, request.ROLES)
     seq = request.seq
     parsed = parse_entry(service.tree().proven_entry(seq)[0], seq)

@@ -18,17 +18,7 @@ from counterfoil.api.service.forensics.asking import run_job
 from counterfoil.api.service.forensics.internal import Erasable
 from counterfoil.api.service.forensics.operations import period
 from counterfoil.api.service.operation import Download
-from counterfoil.api.service.oversight.operations import (
-    Erase,
-    Erased,
-    Holds,
-    HoldView,
-    ListHolds,
-    NewHold,
-    PlaceHold,
-    Released,
-    ReleaseHold,
-)
+from counterfoil.api.service.oversight import operations as ops
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import Conflict, InvalidInput, NotFound
 from counterfoil.ledger.format.times import parse_time
@@ -42,8 +32,8 @@ PARTS_PER_EVENT = 2_000
 PREVIEWED_SEQS = 20
 
 
-@handles(PlaceHold)
-def place_hold(service: Service, caller: Caller, request: PlaceHold) -> NewHold:
+@handles(ops.PlaceHold)
+def place_hold(service: Service, caller: Caller, request: ops.PlaceHold) -> ops.NewHold:
     hold_id = f"hold-{secrets.token_hex(6)}"
 
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
@@ -58,8 +48,8 @@ def place_hold(service: Service, caller: Caller, request: PlaceHold) -> NewHold:
     return {**_view(data_of(placed.event, Hold)), **signed(placed)}
 
 
-@handles(ReleaseHold)
-def release_hold(service: Service, caller: Caller, request: ReleaseHold) -> Released:
+@handles(ops.ReleaseHold)
+def release_hold(service: Service, caller: Caller, request: ops.ReleaseHold) -> ops.Released:
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         if request.hold_id not in batch.state.holds:
             raise NotFound(f"No hold {request.hold_id} is in force. `counterfoil hold list` shows those that are.")
@@ -68,17 +58,17 @@ def release_hold(service: Service, caller: Caller, request: ReleaseHold) -> Rele
     return {"hold_id": request.hold_id, **signed(service.write(caller, request, plan)[0])}
 
 
-@handles(ListHolds)
-def list_holds(service: Service, caller: Caller, request: ListHolds) -> Holds:
+@handles(ops.ListHolds)
+def list_holds(service: Service, caller: Caller, request: ops.ListHolds) -> ops.Holds:
     return {"holds": service.read(caller, request, lambda batch: list(map(_view, batch.state.holds.values())))}
 
 
-def _view(hold: Hold) -> HoldView:
-    return cast(HoldView, msgspec.structs.asdict(hold))
+def _view(hold: Hold) -> ops.HoldView:
+    return cast(ops.HoldView, msgspec.structs.asdict(hold))
 
 
-@handles(Erase)
-def erase(service: Service, caller: Caller, request: Erase) -> Erased:
+@handles(ops.Erase)
+def erase(service: Service, caller: Caller, request: ops.Erase) -> ops.Erased:
     """Each batch of parts is deleted in the commit of the event that names them. Asking again finishes the job."""
     if not (request.seqs or request.agent_id or request.before):
         raise InvalidInput("Say what to erase: `seqs`, `agent_id` or `before`.")

@@ -6,15 +6,7 @@ import msgspec
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles
-from counterfoil.api.service.oversight.operations import (
-    HomeStatus,
-    MirrorStatus,
-    ShowStatus,
-    Status,
-    StoreStatus,
-    Verification,
-    WitnessStatus,
-)
+from counterfoil.api.service.oversight import operations as ops
 from counterfoil.ledger.errors import InvalidInput, Tampered
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import parse_entry
@@ -31,15 +23,15 @@ from counterfoil.ledger.store import Store
 SILENT_SECONDS = 30
 
 
-def last_verification(home: Home) -> Verification | None:
+def last_verification(home: Home) -> ops.Verification | None:
     try:
-        return msgspec.json.decode(home.verification_path.read_bytes(), type=Verification)
+        return msgspec.json.decode(home.verification_path.read_bytes(), type=ops.Verification)
     except (OSError, ValueError):
         return None
 
 
-@handles(ShowStatus)
-def status(service: Service, caller: Caller, request: ShowStatus) -> Status:
+@handles(ops.ShowStatus)
+def status(service: Service, caller: Caller, request: ops.ShowStatus) -> ops.Status:
     service.permit(caller, request.ROLES)
     held = service.home.last_checkpoint.read()
     stored, local = from_store(service.store), from_home(service.home)
@@ -59,7 +51,7 @@ def status(service: Service, caller: Caller, request: ShowStatus) -> Status:
     return {**stored, **local, "findings": findings}
 
 
-def from_store(store: Store) -> StoreStatus:
+def from_store(store: Store) -> ops.StoreStatus:
     collected = read_collected(store)
     relay = read_report(store)
     checkpoint = store.head().checkpoint()  # last, so that nothing above is ahead of it
@@ -80,8 +72,8 @@ def from_store(store: Store) -> StoreStatus:
     }
 
 
-def from_home(home: Home) -> HomeStatus:
-    mirror: MirrorStatus | None = None
+def from_home(home: Home) -> ops.HomeStatus:
+    mirror: ops.MirrorStatus | None = None
     if home.is_mirror:
         folder = MirrorFolder(home.mirror_path)
         progress, alarm = folder.progress(), folder.alarm()
@@ -104,7 +96,7 @@ def witnessed(service: Service) -> str:
     return "".join(one.note for one in MirrorFolder(service.home.mirror_path).cosigned() if one.size <= size)
 
 
-def _witness(collected: Collected) -> WitnessStatus:
+def _witness(collected: Collected) -> ops.WitnessStatus:
     try:
         found = vouched(Checkpoint.parse(collected.note), VerifierKey.parse(collected.key))
     except (Tampered, InvalidInput):
