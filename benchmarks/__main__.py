@@ -4,13 +4,14 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import appending, console, decisions, forensics, gateway, growth, streaming, verification
+from benchmarks import appending, console, decisions, forensics, gateway, growth, release, streaming, verification
 from benchmarks.common import Figure
 from infra.postgres import Cluster
 
 PAGE = Path(__file__).parents[1] / "docs/measurements/benchmarks.md"
 BENCHMARKS = {
     "decisions": decisions.run,
+    "release": release.run,
     "append": appending.run,
     "verify": verification.run,
     "growth": growth.run,

@@ -1,1 +1,1 @@
-"""Evidence bundles: a zip file that an auditor checks offline. docs/format.md specifies it."""
+"""Evidence bundles: a zip file that an auditor checks offline. docs/reference/format.md specifies it."""

@@ -26,6 +26,7 @@ class Connection(asyncio.Protocol):
         for_uvicorn["app_state"] = {"answered": self._answered}  # which the application calls
         self._server: asyncio.Protocol = HttpToolsProtocol(**for_uvicorn)
         self._parser = httptools.HttpRequestParser(self)
+        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does: it is passed over
         self._service, self._seats, self._party = service, seats, STRANGERS
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
@@ -34,7 +35,7 @@ class Connection(asyncio.Protocol):
         self._body: bytes | None = None  # not None while it is kept for the lean path
         self._unanswered = 0
         self._backlog = b""  # what arrived behind a decision
-        self._congested = self.deciding = False
+        self._congested = self._last = self.deciding = False
 
     # From the socket
 
@@ -98,14 +99,9 @@ class Connection(asyncio.Protocol):
         if not self._party and (party := party_of(self._service, claimed(self._headers))):
             self._party = party
             self._seats.give(self, party)
-        plain = (
-            parser.get_http_version() == "1.1" and parser.should_keep_alive() and b"expect" not in dict(self._headers)
-        )
-        if (
-            plain
-            and (method, self._url) == lean.ROUTE
-            and not (self._unanswered or self._congested or self._seats.closing)
-        ):
+        free = not (self._unanswered or self._congested or self._seats.closing)
+        if free and (method, self._url) == lean.ROUTE and b"expect" not in dict(self._headers):
+            self._last = parser.get_http_version() != "1.1" or not parser.should_keep_alive()
             self._body = b""
         else:
             self._pass_on(self._head())
@@ -142,6 +138,10 @@ class Connection(asyncio.Protocol):
     def _decided(self, response: bytes) -> None:
         self.deciding = False
         if self._transport.is_closing():
+            return
+        if self._last or self._seats.closing:
+            self._transport.write(response.replace(b"\r\n", b"\r\nconnection: close\r\n", 1))
+            self._transport.close()
             return
         self._transport.write(response)
         self._answered()

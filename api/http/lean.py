@@ -1,7 +1,7 @@
 """The one path that goes around FastAPI: ``POST /v1/authorize``, which is nearly all of the traffic.
 
-As a bare ASGI application it made a quarter fewer decisions a second. A request that is chunked, or pipelined, or on a
-closing connection, takes the operation's ordinary route.
+As a bare ASGI application it made a quarter fewer decisions a second. A request that is chunked or pipelined takes
+the operation's ordinary route.
 """
 
 import time

@@ -16,6 +16,8 @@ from counterfoil.api.http.admission import Threads
 from counterfoil.api.http.openapi import described
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.catalog import perform
+from counterfoil.api.service.deciding import decisions
+from counterfoil.api.service.deciding.operations import Authorize
 from counterfoil.api.service.operation import Download, Fields, Operation
 from counterfoil.api.service.validation import invalid
 from counterfoil.ledger.errors import InvalidInput, TooLarge
@@ -97,6 +99,8 @@ def add_operation(router: APIRouter, threads: Threads, kind: type[Operation[Any]
             raise invalid({"type": "extra_forbidden", "loc": unknown[:1]})
         caller, request = wire.caller_of(http.scope["headers"]), kind(**in_url, **(vars(body) if body else {}))
         request.check()
+        if isinstance(request, Authorize):  # it needs no thread, and waiting for one would outlast its deadline
+            return wire.reply(200, msgspec.json.encode(await decisions.submitted(threads.service, caller, request)))
         answer = await threads.run(caller, perform, threads.service, caller, request, urgent=kind.URGENT)
         if isinstance(answer, Download):
             return wire.FileReply(answer)

@@ -1,4 +1,4 @@
-"""Entry format 1: ``{"event":{...},"sig":"<base64>"}``. docs/format.md is the specification."""
+"""Entry format 1: ``{"event":{...},"sig":"<base64>"}``. docs/reference/format.md is the specification."""
 
 import binascii
 import os

@@ -1,4 +1,4 @@
-// Checks one entry by docs/format.md, with WebCrypto. Nothing that the server says is taken on trust.
+// Checks one entry by docs/reference/format.md, with WebCrypto. Nothing that the server says is taken on trust.
 
 const encode = (text) => new TextEncoder().encode(text);
 const decode = (bytes) => new TextDecoder("utf-8", { fatal: true }).decode(bytes);

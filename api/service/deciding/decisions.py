@@ -1,8 +1,9 @@
 """Deciding a call and recording it, as one command."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles, private_part
@@ -28,9 +29,7 @@ Call = AboutCall[Any]
 def authorize(service: Service, caller: Caller, request: Authorize) -> Decided:
     service.prepare_to_sign(caller)
     with spooling(service, caller, [request]):
-        answer = _answer(*service.sequencer.call(_command(caller, request)))
-    service.decisions[answer["code"]] += 1
-    return answer
+        return _answer(*service.sequencer.call(_command(caller, request)))
 
 
 def authorize_in_turn(
@@ -102,6 +101,12 @@ def submit(service: Service, caller: Caller, read_request: Callable[[], Authoriz
 
     service.fair_queue.take(asker)
     service.sequencer.submit(command, done)
+
+
+async def submitted(service: Service, caller: Caller, request: Authorize) -> Decided:
+    outcome = asyncio.Future[Outcome]()
+    submit(service, caller, lambda: request, outcome.set_result)
+    return cast(Decided, (await outcome).unwrap())
 
 
 def _submit_once_known(

@@ -82,6 +82,21 @@ def test_every_page_fits_a_narrow_window_labels_its_fields_and_loads_nothing_fro
     assert all(one.startswith(f"{url}/") for one in asked)
 
 
+def test_the_api_can_be_browsed_and_tried_with_nothing_from_elsewhere(demo, page):
+    url, asked = demo.facts["url"], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{url}/docs")
+    for key, shown in (("wrong", "The API key is not valid"), (demo.facts["auditor_key"], "Decide a call and record")):
+        page.get_by_label("API key").fill(key)
+        page.get_by_role("button", name="Open").click()
+        expect(page.locator("#api")).to_contain_text(shown)
+    page.get_by_text("List a page of the agents").click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text(CULPRIT)
+    assert all(one.startswith((f"{url}/", "data:")) for one in asked)
+
+
 def test_the_histogram_the_slider_and_the_editor_work_by_keyboard(demo, page):
     sign_in(page, demo.facts["url"], demo.facts["auditor_key"], "/decisions")
     bars = page.locator(".histogram a")

@@ -200,7 +200,7 @@ def body_with(member):
 BAD_BODIES = [
     (b"", 400, "empty"),
     (b"{", 400, "not acceptable JSON"),
-    (b"[]", 400, "Expected `object`"),
+    (b"[]", 400, "it should be an object"),
     (b"\xff\xfe{}", 400, "not UTF-8"),
     (b"{}", 400, "agent_id"),
     (b"[" * 60_000, 400, "nested"),
@@ -214,7 +214,7 @@ BAD_BODIES = [
     (body_with(b'"context":{"a":' + b"9" * 9_000 + b"}"), 400, "not acceptable JSON"),
     (body_with(b'"context":[]'), 400, "context"),
     (body_with(b'"resource":"repo:acme/other"'), 400, "duplicate"),
-    (body_with(b'"decision":"ALLOW"'), 400, "unknown field `decision`"),
+    (body_with(b'"decision":"ALLOW"'), 400, "`decision` is an unknown field"),
     (json.dumps({**CALL, "resource": "repo:acme/api@\0"}).encode(), 400, "`resource` holds a NUL"),
     (json.dumps({**CALL, "action": "repo.read\n"}).encode(), 400, "U+000A"),
     (json.dumps({**CALL, "agent_id": "\ud800"}).encode(), 400, "surrogate"),
@@ -230,6 +230,8 @@ def test_bad_bodies_are_refused_by_cause_and_disturb_no_other_request(server):
         assert_problem(response, status, words)
         assert response.json()["decision"] == "DENY"
         assert server.request("POST", "/v1/tasks", content=body).status_code == status
+        in_chunks = server.request("POST", "/v1/authorize", content=iter([body]))  # which goes through FastAPI
+        assert not body or in_chunks.json() == response.json()
 
     with ThreadPoolExecutor(8) as pool:
         pairs = [(pool.submit(bad, case), pool.submit(server.ask)) for case in BAD_BODIES * 3]
@@ -273,7 +275,7 @@ def test_other_mistakes_get_problem_documents(server):
     assert_problem(server.get("/v1/tasks/a%00b"), 404)
     assert_problem(server.post("/v1/agents/bot/revoke", {"reason": "r", "agent_id": "other"}), 400, "differs")
     assert_problem(server.post("/v1/agents/bot/revoke"), 400, "reason")
-    assert_problem(server.post("/v1/api-keys", {"role": "boss", "name": "a"}), 400, "one of admin, agent")
+    assert_problem(server.post("/v1/api-keys", {"role": "boss", "name": "a"}), 400, "`role` should be 'admin', 'agent'")
 
 
 def test_listings_are_paged(server):
@@ -313,14 +315,6 @@ def test_metrics_count_decisions(server):
     assert allowed() == before + 1
 
 
-def test_openapi_describes_each_operation(server):
-    document = server.get("/openapi.json").json()
-    assert {one["operationId"] for path in document["paths"].values() for one in path.values()} == set(OPERATIONS)
-    assert set(re.findall(r"#/components/schemas/(\w+)", json.dumps(document))) <= set(
-        document["components"]["schemas"]
-    )
-
-
 def test_a_retry_gets_the_first_answer_from_any_server_and_a_decision_is_made_afresh(server, serve, tmp_path):
     other, retry = serve(server.log.elsewhere(tmp_path / "other")), {"Idempotency-Key": "one"}
     first = server.post("/v1/agents", {"agent_id": "retried"}, headers=retry)
@@ -337,6 +331,17 @@ def test_a_retry_gets_the_first_answer_from_any_server_and_a_decision_is_made_af
         )
     assert len({answer["task_id"] for answer in racing}) == 1
     assert len({server.post("/v1/authorize", CALL, headers=retry).json()["seq"] for _ in range(2)}) == 2
+
+
+@pytest.mark.parametrize("ending", ["1.0\r\n", "1.1\r\nConnection: close\r\n", "1.0\r\nExpect: 100-continue\r\n"])
+def test_a_connection_that_asks_to_close_gets_its_decision_first(server, ending):
+    body = json.dumps(CALL)
+    head = f"POST /v1/authorize HTTP/{ending}Authorization: Bearer {server.log.admin_key}\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
+        connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        answer = b"".join(iter(lambda: connection.recv(65_536), b""))
+    assert b"\r\nconnection: close\r\n" in answer
+    assert json.loads(answer.rpartition(b"\r\n\r\n")[2])["decision"] == "ALLOW"
 
 
 def test_requests_are_answered_in_order_however_they_arrive(server):

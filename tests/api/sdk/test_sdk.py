@@ -19,7 +19,15 @@ def test_importing_it_loads_no_server():
     script = "from counterfoil import Client, AsyncClient; import sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "httpx2" in loaded
-    assert not loaded & {"duckdb", "kafka", "psycopg", "starlette", "uvicorn", "counterfoil.api.service"}
+    assert not loaded & {
+        "duckdb",
+        "kafka",
+        "psycopg",
+        "starlette",
+        "uvicorn",
+        "pydantic",
+        "counterfoil.api.service.core",
+    }
 
 
 def test_its_calls_are_typed(tmp_path):

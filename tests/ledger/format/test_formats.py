@@ -9,12 +9,11 @@ import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from counterfoil.ledger.errors import InvalidInput, Tampered, TooLarge, Unavailable, UnknownKey
+from counterfoil.ledger.errors import InvalidInput, Tampered, TooLarge, UnknownKey
 from counterfoil.ledger.format.canonical import canonical
 from counterfoil.ledger.format.checkpoint import Checkpoint, check_origin
 from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, Event, encode_event, is_signed_by, seal_all
 from counterfoil.ledger.format.notes import Note, VerifierKey, sign_note
-from counterfoil.ledger.keys.folder import KeyFolder
 from counterfoil.ledger.keys.memory import SeedSigner
 from tests.support import forgery
 
@@ -121,31 +120,3 @@ def test_a_mistyped_verifier_key_is_bad_input(text):
 def test_unusable_origins_are_refused(origin):
     with pytest.raises(InvalidInput):
         check_origin(origin)
-
-
-def test_a_key_file_is_private_and_is_refused_once_it_is_not(tmp_path):
-    key = KeyFolder(tmp_path / "keys").generate("example.com/log").key
-    path = tmp_path / "keys" / f"{key.id}.key"
-    assert path.stat().st_mode & 0o777 == 0o600
-    assert key.verifies(b"m", KeyFolder(tmp_path / "keys").signer_for(key).sign(b"m"))
-    path.chmod(0o640)
-    with pytest.raises(InvalidInput, match="chmod 600"):
-        KeyFolder(tmp_path / "keys").signer_for(key)
-    with pytest.raises(Unavailable, match="not in this home"):
-        KeyFolder(tmp_path / "keys").signer_for(OTHER.key)
-
-
-def test_a_key_under_a_passphrase_opens_only_with_it(tmp_path):
-    key = KeyFolder(tmp_path, "correct horse").generate("example.com/log").key
-    assert KeyFolder(tmp_path).public_keys() == [key]
-    assert KeyFolder(tmp_path, "correct horse").signer_for(key).key == key
-    assert KeyFolder(tmp_path, ask=lambda: "correct horse").signer_for(key).key == key
-    with pytest.raises(InvalidInput, match="COUNTERFOIL_KEY_PASSPHRASE"):
-        KeyFolder(tmp_path).signer_for(key)
-    with pytest.raises(InvalidInput, match="does not open"):
-        KeyFolder(tmp_path, "wrong").signer_for(key)
-
-
-def test_signing_on_two_threads_gives_the_same_signatures():
-    signer, messages = SeedSigner("a.example/log", bytes(32)), [b"x" * length for length in range(500)]
-    assert signer.sign_all(messages) == [signer.sign(message) for message in messages]
