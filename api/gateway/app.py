@@ -37,7 +37,7 @@ class Gateway:
         self._http = {name: HttpProxy(name, one, ledger_client, broker, transport) for name, one in config.http.items()}
         self._mcp = {
             f"/mcp/{name}": McpProxy(
-                name, one, ledger_client, broker, OverHttp(one, transport) if one.url else OverStdio(one, config.folder)
+                name, one, ledger_client, broker, OverHttp(one, transport) if one.url else OverStdio(one, one.folder)
             )
             for name, one in config.mcp.items()
         }

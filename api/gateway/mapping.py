@@ -4,13 +4,16 @@ Whatever two programs could read in two ways is refused, so that the upstream ca
 """
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import unquote
 
-from counterfoil.api.tomlfile import Table, at_key
-from counterfoil.ledger.errors import InvalidInput
+from pydantic import model_validator
+
+from counterfoil.api.tomlfile import ONE_OF, Mistake, Table, passing
 from counterfoil.projections.rules.shared.scope import is_action
 
 MAX_RESOURCE_CHARACTERS = 2_048
@@ -32,41 +35,50 @@ class Wanted(NamedTuple):
     also: tuple[tuple[str, str], ...] = ()  # other actions that it amounts to, each with its resource
 
 
-class RuleTable(Table, frozen=True):
+class Rule(Table):
+    """``action`` and ``resource`` are templates. ``where`` holds fields to patterns, whose first group is the value."""
+
     action: str
-    resource: str | list[str]
+    resource: Annotated[str | list[str], ONE_OF, passing(lambda one: one and all(one), "Name at least one resource.")]
     also: dict[str, str] = {}
     where: dict[str, str] = {}
     permission: str | None = None
 
+    @abstractmethod
+    def offers(self, field: str) -> bool:
+        """Whether a request of this kind can have the field."""
 
-class Rule:
-    """``action`` and ``resource`` are templates. ``where`` holds fields to patterns, whose first group is the value."""
+    @cached_property
+    def resources(self) -> list[str]:
+        return [self.resource] if isinstance(self.resource, str) else self.resource
 
-    def __init__(self, given: RuleTable, known: Callable[[str], bool]) -> None:
-        self._action, self.permission = given.action, given.permission
-        self._resources = [given.resource] if isinstance(given.resource, str) else given.resource
-        with at_key("action"):
-            self.fields = _fields_of(given.action, known)
-            if not is_action(_FIELD.sub("x", given.action)):
-                raise InvalidInput("An action is a dotted name, such as repo.read.")
-        with at_key("resource"):
-            if not self._resources or not all(self._resources):
-                raise InvalidInput("Name at least one resource.")
-            self.fields |= {name for template in self._resources for name in _fields_of(template, known)}
-        self._also = given.also
-        with at_key("also"):
-            if not all(is_action(action) and template for action, template in given.also.items()):
-                raise InvalidInput('It gives each action a resource, as in { "repo.read" = "repo:{name}" }.')
-            self.fields |= {name for template in given.also.values() for name in _fields_of(template, known)}
-        self._where: dict[str, re.Pattern[str]] = {}
-        for name, pattern in given.where.items():
-            with at_key(f"where.{name}"):
-                self.fields |= _fields_of(f"{{{name}}}", known)
-                try:
-                    self._where[name] = re.compile(pattern)
-                except re.error as error:
-                    raise InvalidInput(f"That is not a regular expression: {error}.") from None
+    @cached_property
+    def fields(self) -> set[str]:
+        return {name for _, template in self._templates() for name, _ in _FIELD.findall(template)}
+
+    def _templates(self) -> list[tuple[str, str]]:
+        """Each with its key."""
+        templates = [("action", self.action), *(("resource", one) for one in self.resources)]
+        templates += [("also", one) for one in self.also.values()]
+        return templates + [(f"where.{name}", f"{{{name}}}") for name in self.where]
+
+    @model_validator(mode="after")
+    def _check_rule(self) -> Self:
+        for key, template in self._templates():
+            if re.search("[{}]", _FIELD.sub("", template)):
+                raise Mistake("A field is written as {name}, or {name|lower}.", key)
+            if unknown := [name for name, _ in _FIELD.findall(template) if not self.offers(name)]:
+                raise Mistake(f"This request has no field {{{unknown[0]}}}.", key)
+        if not is_action(_FIELD.sub("x", self.action)):
+            raise Mistake("An action is a dotted name, such as repo.read.", "action")
+        if not all(is_action(action) and template for action, template in self.also.items()):
+            raise Mistake('It gives each action a resource, as in { "repo.read" = "repo:{name}" }.', "also")
+        for name, pattern in self.where.items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise Mistake(f"That is not a regular expression: {error}.", f"where.{name}") from None
+        return self
 
     def apply(self, lookup: Lookup) -> Wanted | None:
         """None if the request lacks a field that this needs."""
@@ -74,11 +86,11 @@ class Rule:
         values = {name: self._checked(name, value) for name, value in found.items() if value is not None}
         if len(values) < len(found):
             return None
-        resources = [_fill(template, values) for template in self._resources]
-        also = {action: _fill(template, values) for action, template in self._also.items()}
+        resources = [_fill(template, values) for template in self.resources]
+        also = {action: _fill(template, values) for action, template in self.also.items()}
         if max(map(len, [*resources, *also.values()])) > MAX_RESOURCE_CHARACTERS:
             raise Refusal(f"The resource's name would be over {MAX_RESOURCE_CHARACTERS:,} characters.")
-        return Wanted(_fill(self._action, values), resources, self.permission, tuple(also.items()))
+        return Wanted(_fill(self.action, values), resources, self.permission, tuple(also.items()))
 
     def outline(self, known: Mapping[str, str]) -> tuple[str, str | None] | None:
         """The action, and the resource if it too follows from ``known``. For leaving things off a list."""
@@ -86,16 +98,16 @@ class Rule:
         def filled(template: str) -> str | None:
             return _fill(template, known) if all(name in known for name, _ in _FIELD.findall(template)) else None
 
-        action = filled(self._action)
-        return None if action is None else (action, filled(self._resources[0]))
+        action = filled(self.action)
+        return None if action is None else (action, filled(self.resources[0]))
 
     def _checked(self, name: str, value: str) -> str:
         if not value or not value.isprintable() or _SLIPPERY.search(value) or len(value) > MAX_RESOURCE_CHARACTERS:
             raise Refusal(f"`{name}` is empty, too long, or spelt in a way that could name something else.")
-        if pattern := self._where.get(name):
-            if not (match := pattern.fullmatch(value)):
+        if name in self.where:
+            if not (match := re.fullmatch(self.where[name], value)):
                 raise Refusal(f"`{name}` does not have the form that this call takes.")
-            return match[1] or "" if pattern.groups else value
+            return match[1] or "" if match.re.groups else value
         return value
 
 
@@ -124,15 +136,6 @@ def only_key(keys: Iterable[str], name: str, label: str) -> str | None:
     if alike and alike != [name]:
         raise Refusal(f"`{label}` is given more than once, or in another spelling.")
     return name if alike else None
-
-
-def _fields_of(template: str, known: Callable[[str], bool]) -> set[str]:
-    if re.search("[{}]", _FIELD.sub("", template)):
-        raise InvalidInput("A field is written as {name}, or {name|lower}.")
-    names = {name for name, _ in _FIELD.findall(template)}
-    if unknown := sorted(name for name in names if not known(name)):
-        raise InvalidInput(f"This request has no field {{{unknown[0]}}}.")
-    return names
 
 
 def _fill(template: str, values: Mapping[str, str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import as_file, files
 from pathlib import Path
 
-from counterfoil.api.tomlfile import Table, at_key, in_file, read_toml, table
+from counterfoil.api.tomlfile import Mistake, Table, in_file, read_toml, table
 from counterfoil.ledger.errors import InvalidInput
 
 # Sockets can be connected to on a read-only mount, and these folders are where they are kept.
@@ -14,7 +14,7 @@ EMPTIED = ("/tmp", "/var/tmp", "/run")
 _SETTINGS = re.compile(r"COUNTERFOIL_|PG[A-Z]")
 
 
-class Level(Table, frozen=True):
+class Level(Table):
     ordinary_user: bool = False  # no root, no capabilities, no gaining either, and no sight of the ledger
     read_only: bool = False  # all but the workspace
     proxy_only: bool = False
@@ -31,13 +31,13 @@ def read_level(name: str, path: Path | None) -> Level:
         built_in, written = read_toml(usual), read_toml(path) if path else {}
     if name not in (levels := built_in | written):
         raise InvalidInput(f"There is no level {name}. There are {', '.join(levels)}.")
-    with in_file(path or usual), at_key(name):
-        table(Level, levels[name])
+    with in_file(path or usual):
+        table(dict[str, Level], {name: levels[name]})
         level = table(Level, built_in.get(name, {}) | levels[name])
         if name in built_in and level.restrictions != table(Level, built_in[name]).restrictions:
-            raise InvalidInput("Only `hide` and `nist` of this level can change. Give a different one its own name.")
+            raise Mistake("Only `hide` and `nist` of this level can change. Give a different one its own name.", name)
         if (level.read_only or level.proxy_only or level.hide) and not level.ordinary_user:
-            raise InvalidInput("Root could undo the rest, so it needs ordinary_user = true.")
+            raise Mistake("Root could undo the rest, so it needs ordinary_user = true.", name)
     return level
 
 

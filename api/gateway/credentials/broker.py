@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 import httpx2
 
-from counterfoil.api.gateway.config import Credential, Exchange, GitHubApp, Stored
 from counterfoil.api.gateway.credentials import minting
+from counterfoil.api.gateway.credentials.kinds import Credential, Exchange, GitHubApp, Stored
 from counterfoil.api.gateway.credentials.minting import Token
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mapping import Wanted

@@ -3,24 +3,20 @@
 import re
 import time
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 import httpx2
 from joserfc import jwt
-from joserfc.errors import JoseError
-from joserfc.jwk import RSAKey
 
-from counterfoil.api.gateway.config import Exchange, GitHubApp
+from counterfoil.api.gateway.credentials.kinds import ACCESS_TOKEN, Exchange, GitHubApp, rsa_key
 from counterfoil.api.gateway.mapping import Wanted
-from counterfoil.ledger.errors import InvalidInput, Unavailable
+from counterfoil.ledger.errors import Unavailable
 from counterfoil.ledger.format.times import parse_time
 
 ASSUMED_LIFE_SECONDS = 300  # if a token service does not say
 
 _GITHUB = {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28", "user-agent": "counterfoil"}
-_ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 
 
 @dataclass
@@ -43,21 +39,6 @@ def grant_for(provider: GitHubApp | Exchange, wanted: Wanted | None) -> str:
     if wanted is None or len(repositories) != 1 or not re.fullmatch(r"repo:[\w-]+/[\w.-]+", one := repositories.pop()):
         raise Unavailable("A GitHub App's token is for one resource of the form repo:OWNER/NAME. Mend the route.")
     return f"{wanted.permission} on {one}"
-
-
-def app_key(app: GitHubApp) -> RSAKey:
-    return _rsa_key(app.private_key.read())
-
-
-@lru_cache(maxsize=16)  # checking a key takes tens of milliseconds
-def _rsa_key(pem: str) -> RSAKey:
-    try:
-        key = RSAKey.import_key(pem)
-    except (ValueError, TypeError, JoseError):
-        key = None
-    if key is None or not key.is_private:
-        raise InvalidInput("It is not an RSA private key in unencrypted PEM, as GitHub gives one.")
-    return key
 
 
 async def mint(http: httpx2.AsyncClient, provider: GitHubApp | Exchange, wanted: Wanted | None) -> Token:
@@ -88,7 +69,8 @@ async def revoke(http: httpx2.AsyncClient, provider: GitHubApp | Exchange, token
 
 async def _installation_token(http: httpx2.AsyncClient, app: GitHubApp, repository: str, permission: str) -> Token:
     now, base, name = int(time.time()), app.url.rstrip("/"), repository.partition("/")[2]
-    proof = jwt.encode({"alg": "RS256"}, {"iss": str(app.app_id), "iat": now - 60, "exp": now + 300}, app_key(app))
+    claims = {"iss": str(app.app_id), "iat": now - 60, "exp": now + 300}
+    proof = jwt.encode({"alg": "RS256"}, claims, rsa_key(app.private_key.read()))
     headers = {**_GITHUB, "authorization": f"Bearer {proof}"}
     installation = _json(await http.get(f"{base}/repos/{repository}/installation", headers=headers))["id"]
     permissions = dict(one.split(":") for one in permission.split(",") if one)
@@ -108,7 +90,7 @@ async def _exchanged_token(http: httpx2.AsyncClient, service: Exchange, scope: s
         "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
         "subject_token": service.subject_token.read(),
         "subject_token_type": service.subject_token_type,
-        "requested_token_type": _ACCESS_TOKEN,
+        "requested_token_type": ACCESS_TOKEN,
         **{name: value for name, value in (("audience", service.audience), ("scope", scope)) if value},
     }
     answer = _json(await http.post(service.url, data=form, auth=_client_of(service)))

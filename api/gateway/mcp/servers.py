@@ -15,8 +15,9 @@ from typing import Any
 import httpx2
 import msgspec
 
-from counterfoil.api.gateway.config import McpUpstream, Secret
+from counterfoil.api.gateway.config import McpUpstream
 from counterfoil.api.gateway.credentials.broker import Injection
+from counterfoil.api.gateway.credentials.kinds import Secret
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mcp.messages import LISTEN
 from counterfoil.api.gateway.rest.proxy import BadUpstream, send

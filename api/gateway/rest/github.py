@@ -4,7 +4,7 @@ import re
 import tomllib
 from importlib.resources import files
 
-from counterfoil.api.gateway.rest.routes import Route, RouteTable, Target
+from counterfoil.api.gateway.rest.routes import Route, Target
 
 # GitHub ignores the case of these two, so resources have them in lower case.
 _REPOSITORY = "repo:{owner|lower}/{repo|lower}"
@@ -40,5 +40,5 @@ def github_routes() -> list[Route]:
         where |= {"number": "[0-9]+"} if "{number}" in row["path"] else {}
         row["path"] = "/repos/{owner}/{repo}" + row["path"]
         resource = _REPOSITORY + f"@{{{branch}}}" * bool(branch)
-        routes.append(Route(RouteTable(**row, resource=resource, also=also, where=where)))
+        routes.append(Route(**row, resource=resource, also=also, where=where))
     return routes

@@ -100,7 +100,7 @@ class HttpProxy:
         self._ledger_client, self._broker, self._transport = ledger_client, broker, transport
 
     async def answer(self, request: Request, holder: Holder, raw_path: str) -> Response:
-        path = github.with_plain_slashes(raw_path) if self._upstream.is_github else raw_path
+        path = github.with_plain_slashes(raw_path) if self._upstream.map else raw_path
         try:
             call = await self._read(request, Target.parse(path, request.scope["query_string"].decode("latin-1")))
         except (Refusal, InvalidInput) as refusal:
@@ -182,7 +182,7 @@ class HttpProxy:
         method, given = request.method, request.headers
         found = routes.candidates(self._upstream.routes, method, target)
         headers: dict[str, Any] = {
-            name: given[name].encode("latin-1") for name in _FORWARDED | self._upstream.headers if name in given
+            name: given[name].encode("latin-1") for name in {*_FORWARDED, *self._upstream.headers} if name in given
         }
         headers = {"user-agent": "counterfoil-gateway", **headers, "accept-encoding": "identity"}
         has_body = "transfer-encoding" in given or given.get("content-length", "0") != "0"
@@ -192,12 +192,12 @@ class HttpProxy:
             raise Refusal("A GET cannot have a body, and no body can be compressed.")
         kind = given.get("content-type", "").partition(";")[0].strip().lower()
         # A JSON body could hold what a route takes from the query.
-        if has_body and any(route.reads_body or (route.reads_query and "json" in kind) for route, _ in found):
+        if has_body and any(route.reads("body") or (route.reads("query") and "json" in kind) for route, _ in found):
             content = (await read_body(request)).removeprefix(codecs.BOM_UTF8)
             headers["content-type"] = kind if re.fullmatch(r"application/[\w.-]+\+json", kind) else "application/json"
             body = parse_json(content) if content else None
             return Outgoing(*routes.wanted(found, target, body), method, target, headers, content or None)
-        if has_body and not found[0][0].takes_forms and _A_FORM.search(given.get("content-type", "")):
+        if has_body and not found[0][0].forms and _A_FORM.search(given.get("content-type", "")):
             raise Refusal("A form could override the method. State another Content-Type, such as application/json.")
         if has_body and "transfer-encoding" not in given:
             headers["content-length"] = given["content-length"]
@@ -205,7 +205,7 @@ class HttpProxy:
         return Outgoing(*routes.wanted(found, target, None), method, target, headers, stream)
 
     def _scrubber(self, call: Outgoing, injection: Injection) -> Scrubber:
-        return Scrubber(injection.secrets, github.secret_members(call.target) if self._upstream.is_github else ())
+        return Scrubber(injection.secrets, github.secret_members(call.target) if self._upstream.map else ())
 
     def _returned(self, request: Request, response: httpx2.Response, scrubber: Scrubber, seq: int | None) -> Response:
         async def body() -> AsyncIterator[bytes]:

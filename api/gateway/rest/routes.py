@@ -2,34 +2,30 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from counterfoil.api.gateway.mapping import Refusal, Rule, RuleTable, Wanted, member, only_key
-from counterfoil.api.tomlfile import Table, at_key
-from counterfoil.ledger.errors import InvalidInput
-from counterfoil.projections.rules.shared.contracts import Identifier
+from pydantic import field_validator, model_validator
+
+from counterfoil.api.gateway.mapping import Refusal, Rule, Wanted, member, only_key
+from counterfoil.api.tomlfile import Mistake, Table, passing
 
 MAX_PARAMETERS = 100
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)(\.\.\.)?\}")
 _ODD_SEGMENT = re.compile(r"^\.{0,2}$|[/\\%;]")
+_IDENTIFIER = re.compile("[a-z_][a-z0-9_]{0,63}")
+
+Identifier = Annotated[str, passing(_IDENTIFIER.fullmatch, "It must be a name of lower-case letters, digits and _.")]
 
 
-class GuardTable(Table, frozen=True):
+class GuardTable(Table):
     """For an action with a contract: where the upstream shows the resource, and what to take from it."""
 
     read: str
     facts: list[Identifier]
     args: list[Identifier] = []  # members of the request's body
-
-
-class RouteTable(RuleTable, frozen=True, kw_only=True):
-    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
-    path: str
-    forms: bool = False
-    without: list[str] = []  # fields that a call may not have
-    guard: GuardTable | None = None
 
 
 class Target(NamedTuple):
@@ -55,37 +51,48 @@ class Target(NamedTuple):
         return path + f"?{urlencode(self.query, quote_via=quote)}" * bool(self.query)
 
 
-class Route:
-    def __init__(self, given: RouteTable) -> None:
-        self.method, self.takes_forms = given.method, given.forms
-        parts = [] if given.path == "/" else given.path.split("/")[1:]
-        holes = [_PLACEHOLDER.fullmatch(part) for part in parts]
-        with at_key("path"):
-            plain = (part for part, hole in zip(parts, holes, strict=True) if not hole)
-            if not given.path.startswith("/") or any(re.search(r"[{}?]|^$", part) for part in plain):
-                raise InvalidInput("A path is like /repos/{owner}/files/{rest...}, each field being whole segments.")
-            names = [hole[1] for hole in holes if hole]
-            if len(set(names)) < len(names) or sum(bool(hole and hole[2]) for hole in holes) > 1:
-                raise InvalidInput("Name each field once, and let only one of them take several segments.")
-        pieces = (
-            f"/(?P<{hole[1]}>{'.+' if hole[2] else '[^/]+'})" if hole else "/" + re.escape(part)
-            for part, hole in zip(parts, holes, strict=True)
-        )
-        self._pattern = re.compile("".join(pieces))
-        self.rule = Rule(given, lambda name: name in names or name.startswith(("query.", "body.")))
-        self.guard, self.without = given.guard, given.without
-        with at_key("without"):
-            if not all(name.startswith(("query.", "body.")) for name in given.without):
-                raise InvalidInput('It lists fields such as "body.force" and "query.ref".')
-        fields = {*self.rule.fields, *given.without}
-        self.reads_body = bool(given.guard) or any(name.startswith("body.") for name in fields)
-        self.reads_query = any(name.startswith("query.") for name in fields)
-        with at_key("guard"):
-            read = given.guard.read if given.guard else "/"
-            if not read.startswith("/") or {name for name, _ in _PLACEHOLDER.findall(read)} - set(names):
-                raise InvalidInput("`read` is a path, which can use the fields of this route's own.")
-            if given.guard and (given.also or not isinstance(given.resource, str)):
-                raise InvalidInput("A commit is about one resource.")
+class Route(Rule):
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+    path: str
+    forms: bool = False
+    without: list[str] = []  # fields that a call may not have
+    guard: GuardTable | None = None
+
+    @field_validator("path")
+    @classmethod
+    def _check_path(cls, path: str) -> str:
+        if not re.fullmatch(f"/|(/({_PLACEHOLDER.pattern}|[^/{{}}?]+))+", path):
+            raise Mistake("A path is like /repos/{owner}/files/{rest...}, each field being whole segments.")
+        holes = _PLACEHOLDER.findall(path)
+        if len(dict(holes)) < len(holes) or sum(bool(several) for _, several in holes) > 1:
+            raise Mistake("Name each field once, and let only one of them take several segments.")
+        return path
+
+    @model_validator(mode="after")
+    def _check_route(self) -> Self:
+        if not all(name.startswith(("query.", "body.")) for name in self.without):
+            raise Mistake('It lists fields such as "body.force" and "query.ref".', "without")
+        read = self.guard.read if self.guard else "/"
+        if not read.startswith("/") or not all(self.offers(name) for name, _ in _PLACEHOLDER.findall(read)):
+            raise Mistake("`read` is a path, which can use the fields of this route's own.", "guard")
+        if self.guard and (self.also or not isinstance(self.resource, str)):
+            raise Mistake("A commit is about one resource.", "guard")
+        return self
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        def piece(part: str) -> str:
+            hole = _PLACEHOLDER.fullmatch(part)
+            return f"/(?P<{hole[1]}>{'.+' if hole[2] else '[^/]+'})" if hole else "/" + re.escape(part)
+
+        return re.compile("".join(piece(part) for part in self.path.split("/") if part))
+
+    def offers(self, field: str) -> bool:
+        return field in self.pattern.groupindex or field.startswith(("query.", "body."))
+
+    def reads(self, place: Literal["query", "body"]) -> bool:
+        named = any(name.startswith(f"{place}.") for name in (*self.fields, *self.without))
+        return named or (place == "body" and self.guard is not None)
 
     def reading(self, target: Target) -> Target:
         fields = self.match(self.method, "".join(f"/{part}" for part in target.segments)) or {}
@@ -93,7 +100,7 @@ class Route:
         return Target(path.split("/")[1:], [])
 
     def match(self, method: str, path: str) -> dict[str, str] | None:
-        found = self.method == {"HEAD": "GET"}.get(method, method) and self._pattern.fullmatch(path)
+        found = self.method == {"HEAD": "GET"}.get(method, method) and self.pattern.fullmatch(path)
         return found.groupdict() if found else None
 
 
@@ -125,8 +132,8 @@ def wanted(found: Candidates, target: Target, body: Any) -> tuple[Route, Wanted]
         return None if body is None else member(body, path, field)
 
     for route, fields in found:
-        lookup = {name: parameter(name) if "." in name else fields[name] for name in route.rule.fields}
-        if result := route.rule.apply(lookup.get):
+        lookup = {name: parameter(name) if "." in name else fields[name] for name in route.fields}
+        if result := route.apply(lookup.get):
             if unwanted := [name for name in route.without if parameter(name) is not None]:
                 raise Refusal(f"`{unwanted[0]}` would change what this call is about. Leave it out.")
             return route, result

@@ -337,7 +337,7 @@ GOOD = '[ledger]\nurl = "http://127.0.0.1:1"\napi_key = { env = "SECRET" }\n' + 
     ("old", "new", "said"),
     [
         ("map =", "mapp =", "http.github: There is no key `mapp`"),
-        ('"github"\n', '"gitlab"\n', "http.github.map: Invalid"),
+        ('"github"\n', '"gitlab"\n', "http.github.map: Input should be 'github'"),
         ('credential = "key"', 'credential = "kye"', "http.github.credential: There is no table"),
         ("blob:{name}", "blob:{nme}", "http.github.routes[0].resource: This request has no field {nme}"),
         ("/blobs/{name...}", "blobs", "http.github.routes[0].path: A path is like"),
@@ -345,10 +345,21 @@ GOOD = '[ledger]\nurl = "http://127.0.0.1:1"\napi_key = { env = "SECRET" }\n' + 
         ('"PUT"', '"PUT", without = ["force"]', "http.github.routes[0].without: It lists fields"),
         ('"PUT"', '"put"', "http.github.routes[0].method"),
         ('secret = { env = "SECRET" }', 'secret = { env = "UNSET" }', "credentials.key.secret: The variable UNSET"),
-        ('secret = { env = "SECRET" }', 'secret = "hunter2-hunter2"', "credentials.key.secret: Expected `object`"),
+        ('secret = { env = "SECRET" }', 'secret = "hunter2-hunter2"', "credentials.key.secret: It must be a table"),
         ('url = "http://127.0.0.1:1"\napi', 'url = "http://a:hunter2@b"\napi', "ledger.url: It must look like"),
         ("[http.github]", '[http.github]\nheaders = ["Cookie"]', "http.github.headers: cookie is never"),
         ("[http.github]", "[mcp.a]\n[http.github]", "mcp.a: It needs either"),
+        ('"secret"', '"hunter2"', "credentials.key: Its 'kind' must be one of 'secret', 'github_app'"),
+        ('kind = "secret"', "", "credentials.key: It needs the key 'kind'"),
+        ("secret = {", "secert = {", "credentials.key: There is no key `secert`"),
+        ('"SECRET"', '"ghp_A0hunter2hunter2hunter2"', "ledger.api_key: The variable [redacted] is not set"),
+        ('"blob:{name}"', "7", "routes[0].resource: It must be text in quotation marks or a list"),
+        ('"blob:{name}"', '["a", 7]', "routes[0].resource[1]: It must be text"),
+        ('"PUT"', '"PUT", where = { name = "(" }', "routes[0].where.name: That is not a regular expression"),
+        ('"PUT"', '"PUT", guard = { read = "/", facts = ["A"] }', "routes[0].guard.facts[0]: It must be a name"),
+        ("map =", 'timeout_seconds = "5"\nmap =', "http.github.timeout_seconds: It must be a number"),
+        ("[http.github]", "[http.mcp]", "http.mcp: A name is"),
+        ("[http.github]", '[mcp.a]\ncommand = ["a"]\nenv.A.env = "UNSET"\n[http.github]', "mcp.a.env.A: The variable"),
         ('"secret"', "\u201csecret\u201d", "curly quotation marks"),
     ],
 )
@@ -361,3 +372,11 @@ def test_a_mistake_in_the_file_is_named_by_its_key(tmp_path, monkeypatch, old, n
         read_config(path)
     assert said in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+def test_paths_start_at_the_files_own_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", SECRET)
+    (tmp_path / "token").write_text(SECRET)
+    (path := tmp_path / "gateway.toml").write_text(GOOD + '[mcp.a]\ncommand = ["a"]\nenv.TOKEN.file = "token"')
+    upstream = read_config(path).mcp["a"]
+    assert (upstream.folder, upstream.env["TOKEN"].read()) == (tmp_path, SECRET)
