@@ -16,8 +16,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from counterfoil.api.gateway.config import Config
 from counterfoil.api.gateway.credentials.broker import Broker
 from counterfoil.api.gateway.ledger_client import LedgerClient, advice
-from counterfoil.api.gateway.mcp.endpoint import McpProxy
-from counterfoil.api.gateway.mcp.servers import OverHttp, OverStdio
 from counterfoil.api.gateway.rest.proxy import BadUpstream, HttpProxy
 from counterfoil.api.http import wire
 from counterfoil.api.sdk.decision import Commit, Denied
@@ -35,11 +33,10 @@ class Gateway:
         self.broker = broker = Broker(config.credentials, ledger_client)
         self._transport = transport = httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=MAX_CONNECTIONS))
         self._http = {name: HttpProxy(name, one, ledger_client, broker, transport) for name, one in config.http.items()}
+        if config.mcp:
+            from counterfoil.api.gateway.mcp.endpoint import McpProxy  # importing mcp takes over a second
         self._mcp = {
-            f"/mcp/{name}": McpProxy(
-                name, one, ledger_client, broker, OverHttp(one, transport) if one.url else OverStdio(one, one.folder)
-            )
-            for name, one in config.mcp.items()
+            f"/mcp/{name}": McpProxy(name, one, ledger_client, broker, transport) for name, one in config.mcp.items()
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,11 +58,11 @@ class Gateway:
             with suppress(CounterfoilError):  # the ledger is away, so nothing is being forwarded either
                 await self.broker.sweep()
                 for proxy in self._mcp.values():
-                    await proxy.server.sweep(self.ledger_client)
+                    await proxy.processes.sweep(self.ledger_client)
 
     async def close(self) -> None:
         for proxy in self._mcp.values():
-            await proxy.server.close()
+            await proxy.processes.close()
         await self.broker.close()
         await self.ledger_client.close()
         await self._transport.aclose()

@@ -1,14 +1,15 @@
 """An MCP endpoint over Streamable HTTP, for both generations of the protocol. It goes by the body, never a header."""
 
 import asyncio
-import hmac
 import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from hashlib import sha256
 
 import httpx2
-import msgspec
+from itsdangerous import BadSignature, Signer
+from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, JSONRPCMessage, JSONRPCRequest, JSONRPCResponse
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -17,12 +18,12 @@ from counterfoil.api.gateway.credentials.broker import Broker
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mapping import Refusal, Wanted
 from counterfoil.api.gateway.mcp import messages
-from counterfoil.api.gateway.mcp.servers import Exchange, OverHttp, OverStdio
+from counterfoil.api.gateway.mcp.messages import Answer, method_of, params_of
+from counterfoil.api.gateway.mcp.servers import SESSION_HEADER, Exchange, OverHttp, OverStdio
 from counterfoil.api.gateway.rest.proxy import BadUpstream, outcome_of, read_json
 from counterfoil.api.gateway.scrubbing import Scrubber
 from counterfoil.api.sdk.decision import Decision, Denied, refusal
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, InvalidInput, NotFound, Unavailable
-from counterfoil.ledger.format.canonical import Json
 
 RECHECK_SECONDS = 1.0  # how long a stream goes on without asking if its task is still active
 
@@ -34,9 +35,10 @@ class McpProxy:
         upstream: McpUpstream,
         ledger_client: LedgerClient,
         broker: Broker,
-        server: OverHttp | OverStdio,
+        transport: httpx2.AsyncHTTPTransport,
     ) -> None:
-        self.server = server
+        self.processes = OverStdio(upstream)  # it starts none for an upstream with a URL
+        self._server = OverHttp(upstream, transport) if upstream.url else self.processes
         self._name, self._upstream, self._ledger_client, self._broker = name, upstream, ledger_client, broker
         self._session_secret = secrets.token_bytes(32)
 
@@ -46,31 +48,34 @@ class McpProxy:
         if request.method not in ("POST", "DELETE"):
             return Response(status_code=405, headers={"allow": "POST, DELETE"})
         headers = {name: value for name, value in request.headers.items() if name.startswith("mcp-")}
-        session = self._own_session(holder, headers.pop("mcp-session-id", None))
+        session = self._own_session(holder, headers.pop(SESSION_HEADER, None))
         try:
             message = messages.checked(await read_json(request)) if request.method == "POST" else None
         except (InvalidInput, Refusal) as error:
-            return _json(400, messages.error({}, messages.INVALID_REQUEST, str(error)))
+            return _json(400, messages.error(None, INVALID_REQUEST, str(error)))
         if message and not messages.headers_agree(headers, message):
-            return _json(400, messages.error(message, messages.HEADER_MISMATCH, "The headers disagree with the body."))
+            return _json(400, messages.error(message, HEADER_MISMATCH, "The headers disagree with the body."))
         if not (message or session):
             raise InvalidInput("Name the session to end.")
         exchange = Exchange(holder, message, session, headers)
         try:
-            wanted, decisions = await self._admit(holder, message) if message else (None, [])
+            wanted, decisions = (
+                await self._admit(holder, method_of(message), params_of(message)) if message else (None, [])
+            )
         except (Denied, Unavailable) as error:
-            return _json(*_denial(exchange, error))
+            return _json(200 if isinstance(message, JSONRPCRequest) else 403, _denial(exchange, error))
         replies = self._replies(exchange, wanted, decisions)
         first = await _first_unless_abandoned(request, replies)
-        named = {"mcp-session-id": self._sealed(holder, exchange.session)} if exchange.session else {}
+        named = {SESSION_HEADER: self._seal(holder).sign(exchange.session).decode()} if exchange.session else {}
         if first is None or exchange.is_answered_by(first):
             await replies.aclose()
-            body = first and _encoded(exchange, first)
+            body = first and _scrubbed(exchange, first)
             return Response(body, exchange.status, named, "application/json" if first else None)
         return StreamingResponse(self._stream(exchange, first, replies), 200, named, "text/event-stream")
 
-    async def _admit(self, holder: Holder, message: Json) -> tuple[Wanted | None, list[Decision]]:
-        method, params = message.get("method"), message.get("params", {})
+    async def _admit(
+        self, holder: Holder, method: str | None, params: messages.Params
+    ) -> tuple[Wanted | None, list[Decision]]:
         try:
             if wanted := messages.wanted_by(self._upstream, method, params):
                 context = {"upstream": self._name, "method": method, "name": str(params.get("name", ""))[:256]}
@@ -84,78 +89,76 @@ class McpProxy:
 
     async def _replies(
         self, exchange: Exchange, wanted: Wanted | None, decisions: list[Decision]
-    ) -> AsyncGenerator[Json]:
-        message, outcome = exchange.message or {}, "unknown"
+    ) -> AsyncGenerator[JSONRPCMessage]:
+        message, outcome = exchange.message, "unknown"
         try:
             seq = decisions[0].seq if decisions else None
             exchange.injection = await self._broker.inject(self._upstream.credential, exchange.holder, wanted, seq)
-            async with aclosing(self.server.replies(exchange)) as replies:
+            async with aclosing(self._server.replies(exchange)) as replies:
                 async for reply in replies:
-                    if exchange.is_answered_by(reply):
-                        outcome = messages.outcome_in(reply)
-                        yield await self._filtered(exchange.holder, message.get("method"), reply)
-                        return
-                    if "method" in reply:
+                    if not isinstance(reply, Answer):
                         yield reply
-            if {"id", "method"} <= message.keys() and exchange.status != 404:
+                    elif exchange.is_answered_by(reply):
+                        outcome = messages.outcome_in(reply)
+                        if isinstance(reply, JSONRPCResponse):
+                            await self._filter(exchange.holder, method_of(message), reply)
+                        yield reply
+                        return
+            if isinstance(message, JSONRPCRequest) and exchange.status != 404:
                 raise BadUpstream(f"It ended with HTTP {exchange.status} and no result.")
         except (httpx2.HTTPError, CounterfoilError) as error:
             outcome, exchange.status = outcome_of(error), 404 if isinstance(error, NotFound) else 200
             cause = str(error) if isinstance(error, CounterfoilError) else f"{type(error).__name__}."
-            yield messages.error(message, messages.INTERNAL_ERROR, f"The server {self._name} gave no answer. {cause}")
+            yield messages.error(message, INTERNAL_ERROR, f"The server {self._name} gave no answer. {cause}")
         finally:
             self._ledger_client.report(decisions, outcome)
 
-    async def _stream(self, exchange: Exchange, first: Json, rest: AsyncGenerator[Json]) -> AsyncIterator[bytes]:
-        holder, checked, reply = exchange.holder, time.monotonic(), first
-        listens = (exchange.message or {}).get("method") == messages.LISTEN
+    async def _stream(
+        self, exchange: Exchange, first: JSONRPCMessage, rest: AsyncGenerator[JSONRPCMessage]
+    ) -> AsyncIterator[bytes]:
+        checked, listens = time.monotonic(), method_of(exchange.message) == messages.LISTEN
         async with aclosing(rest):
-            while True:
-                yield b"event: message\ndata: %s\n\n" % _encoded(exchange, reply)
-                if not (reply := await anext(rest, {})):
-                    return
-                if listens or ("method" in reply and time.monotonic() - checked > RECHECK_SECONDS):
+            yield _event(exchange, first)
+            async for reply in rest:
+                if listens or (not isinstance(reply, Answer) and time.monotonic() - checked > RECHECK_SECONDS):
                     try:
-                        await self._admit(holder, {"method": "ping"})
+                        await self._admit(exchange.holder, "ping", {})
                     except (Denied, Unavailable) as error:
-                        yield b"event: message\ndata: %s\n\n" % msgspec.json.encode(_denial(exchange, error)[1])
+                        yield _event(exchange, _denial(exchange, error))
                         return
                     checked = time.monotonic()
+                yield _event(exchange, reply)
 
-    async def _filtered(self, holder: Holder, method: str | None, reply: Json) -> Json:
-        kind, result = messages.LISTS.get(method or ""), reply.get("result")
-        if not isinstance(result, dict):
-            return reply
+    async def _filter(self, holder: Holder, method: str | None, response: JSONRPCResponse) -> None:
+        result = response.result
         if result.keys() & {"cacheScope", "ttlMs"}:  # it is for this task alone, and only while that lasts
-            result = {**result, "cacheScope": "private", "ttlMs": 0}
-        if not kind:
-            return {**reply, "result": result}
-        listed = result[kind] if isinstance(result.get(kind), list) else []
-        outlined = [(item, outline) for item in listed if (outline := messages.outline_of(self._upstream, kind, item))]
-        possible = await self._ledger_client.possible(holder, [outline for _, outline in outlined])
-        kept = [item for (item, _), allowed in zip(outlined, possible, strict=True) if allowed]
-        return {**reply, "result": {**result, kind: kept}}
+            result.update(cacheScope="private", ttlMs=0)
+        if kind := messages.LISTS.get(method or ""):
+            listed = result[kind] if isinstance(result.get(kind), list) else []
+            known = [(item, outline) for item in listed if (outline := messages.outline_of(self._upstream, kind, item))]
+            possible = await self._ledger_client.possible(holder, [outline for _, outline in known])
+            result[kind] = [item for (item, _), allowed in zip(known, possible, strict=True) if allowed]
 
-    def _sealed(self, holder: Holder, session: str) -> str:
+    def _seal(self, holder: Holder) -> Signer:
         """So that a session cannot be used by another agent, or under another task."""
-        seal = hmac.new(self._session_secret, f"{holder.agent_id}\n{holder.task_id}\n{session}".encode(), "sha256")
-        return f"{session}.{seal.hexdigest()[:32]}"
+        salt = f"{holder.agent_id}\n{holder.task_id}"
+        return Signer(self._session_secret, salt, key_derivation="hmac", digest_method=sha256)
 
     def _own_session(self, holder: Holder, sealed: str | None) -> str | None:
-        session = sealed and sealed.rpartition(".")[0]
-        if sealed and not hmac.compare_digest(sealed.encode(), self._sealed(holder, session or "").encode()):
-            raise NotFound("That session has ended, or is not this task's.")
-        return session
+        try:
+            return self._seal(holder).unsign(sealed).decode() if sealed else None
+        except BadSignature:
+            raise NotFound("That session has ended, or is not this task's.") from None
 
 
-async def _first_unless_abandoned(request: Request, replies: AsyncGenerator[Json]) -> Json | None:
+async def _first_unless_abandoned(request: Request, replies: AsyncGenerator[JSONRPCMessage]) -> JSONRPCMessage | None:
     """Hanging up is how a stateless client cancels."""
 
     async def hung_up() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    async def first() -> Json | None:
+    async def first() -> JSONRPCMessage | None:
         return await anext(replies, None)
 
     tasks = reply, _ = asyncio.create_task(first()), asyncio.create_task(hung_up())
@@ -166,13 +169,17 @@ async def _first_unless_abandoned(request: Request, replies: AsyncGenerator[Json
     return None if reply.cancelled() else reply.result()
 
 
-def _denial(exchange: Exchange, error: CounterfoilError) -> tuple[int, Json]:
-    return messages.denial(exchange.message or {}, error.decision if isinstance(error, Denied) else refusal(error))
+def _denial(exchange: Exchange, error: CounterfoilError) -> Answer:
+    return messages.denial(exchange.message, error.decision if isinstance(error, Denied) else refusal(error))
 
 
-def _encoded(exchange: Exchange, reply: Json) -> bytes:
-    return Scrubber(exchange.injection.secrets).clean(msgspec.json.encode(reply))
+def _scrubbed(exchange: Exchange, reply: JSONRPCMessage) -> bytes:
+    return Scrubber(exchange.injection.secrets).clean(messages.encoded(reply))
 
 
-def _json(status: int, document: Json) -> Response:
-    return Response(msgspec.json.encode(document), status, media_type="application/json")
+def _event(exchange: Exchange, reply: JSONRPCMessage) -> bytes:
+    return b"event: message\ndata: %s\n\n" % _scrubbed(exchange, reply)
+
+
+def _json(status: int, answer: Answer) -> Response:
+    return Response(messages.encoded(answer), status, media_type="application/json")

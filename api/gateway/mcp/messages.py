@@ -1,19 +1,33 @@
 """What an MCP message asks for, and the replies that the gateway itself gives. No I/O."""
 
-import base64
 import json
 import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+from mcp.shared.inbound import MCP_METHOD_HEADER, MCP_NAME_HEADER, decode_header_value
+from mcp_types import (
+    INTERNAL_ERROR,
+    ErrorData,
+    JSONRPCError,
+    JSONRPCMessage,
+    JSONRPCNotification,
+    JSONRPCRequest,
+    JSONRPCResponse,
+    jsonrpc_message_adapter,
+)
+from pydantic_core import ValidationError, from_json
+
 from counterfoil.api.gateway.config import McpUpstream
 from counterfoil.api.gateway.ledger_client import advice
 from counterfoil.api.gateway.mapping import MAX_RESOURCE_CHARACTERS, Refusal, Rule, Wanted, decoded, member, only_key
+from counterfoil.api.gateway.rest.proxy import BadUpstream
 from counterfoil.api.sdk.decision import Decision
-from counterfoil.ledger.format.canonical import Json
 
-INVALID_REQUEST, INTERNAL_ERROR, HEADER_MISMATCH = -32600, -32603, -32020
+Answer = JSONRPCResponse | JSONRPCError
+Params = dict[str, Any]
+
 DENIED = 403  # JSON-RPC leaves codes outside its own range to applications
 LISTEN = "subscriptions/listen"
 LISTS = {"tools/list": "tools", "prompts/list": "prompts", "resources/list": "resources"}
@@ -25,31 +39,45 @@ _HOUSEKEEPING = {
 }
 
 
-def checked(message: Any) -> Json:
-    """Only the members that JSON-RPC has, each in its one spelling."""
-    if not isinstance(message, dict) or message.keys() - {"jsonrpc", "id", "method", "params", "result", "error"}:
-        raise Refusal("Send one JSON-RPC message, and no batch.")
-    shapes: Any = (("method", "", str), ("params", {}, dict), ("id", 0, str | int))
-    if not all(isinstance(message.get(name, usual), kind) for name, usual, kind in shapes) or "jsonrpc" not in message:
-        raise Refusal("The message's `jsonrpc`, `method`, `params` or `id` is not as JSON-RPC has it.")
-    for name in ("name", "uri", "arguments", "ref", "notifications"):
-        only_key(message.get("params", {}), name, name)
-    return message
+def checked(document: Any) -> JSONRPCMessage:
+    """A client's. Only the members that JSON-RPC has, each in its one spelling."""
+    with suppress(ValidationError):
+        message = jsonrpc_message_adapter.validate_python(document, extra="forbid")
+        for name in ("name", "uri", "arguments", "ref", "notifications"):
+            only_key(params_of(message), name, name)
+        if document.get("params", {}) is not None:
+            return message
+    raise Refusal("Send one JSON-RPC message, with only the members that JSON-RPC gives it, and no batch.")
 
 
-def headers_agree(headers: dict[str, str], message: Json) -> bool:
-    params = message.get("params", {})
-    for header, meant in (("mcp-method", message.get("method")), ("mcp-name", params.get("name", params.get("uri")))):
-        given = headers.get(header, meant)
-        if header in headers and (encoded := re.fullmatch(r"=\?base64\?(.*)\?=", headers[header])):
-            with suppress(ValueError):
-                given = base64.b64decode(encoded[1], validate=True).decode()
-        if given != meant:
-            return False
-    return all(value.isascii() for value in headers.values())
+def parsed(data: bytes | str) -> JSONRPCMessage:
+    """A server's. An error may leave out its id."""
+    try:
+        return jsonrpc_message_adapter.validate_python({"id": None} | from_json(data, allow_inf_nan=False))
+    except (ValueError, TypeError):
+        raise BadUpstream("It sent something that is not a JSON-RPC message.") from None
 
 
-def wanted_by(upstream: McpUpstream, method: str | None, params: Json) -> Wanted | None:
+def encoded(message: JSONRPCMessage) -> bytes:
+    return jsonrpc_message_adapter.dump_json(message, exclude_unset=True)
+
+
+def method_of(message: JSONRPCMessage | None) -> str | None:
+    return message.method if isinstance(message, JSONRPCRequest | JSONRPCNotification) else None
+
+
+def params_of(message: JSONRPCMessage | None) -> Params:
+    return (message.params or {}) if isinstance(message, JSONRPCRequest | JSONRPCNotification) else {}
+
+
+def headers_agree(headers: dict[str, str], message: JSONRPCMessage) -> bool:
+    params = params_of(message)
+    meant = {MCP_METHOD_HEADER: method_of(message), MCP_NAME_HEADER: params.get("name", params.get("uri"))}
+    same = (meant[name] and decode_header_value(headers[name]) == meant[name] for name in headers.keys() & meant)
+    return all(same) and all(value.isascii() for value in headers.values())
+
+
+def wanted_by(upstream: McpUpstream, method: str | None, params: Params) -> Wanted | None:
     """None for a message that reaches no tool, resource or prompt."""
     if method is None or method in _HOUSEKEEPING:
         return None
@@ -88,30 +116,30 @@ def outline_of(upstream: McpUpstream, kind: str, item: Any) -> tuple[str, str | 
     return outline if outline and len(outline[0]) <= 256 and len(outline[1] or "") <= MAX_RESOURCE_CHARACTERS else None
 
 
-def outcome_in(reply: Json) -> str:
-    result = reply.get("result")
-    done = isinstance(result, dict) and not result.get("isError") and result.get("resultType") != "input_required"
-    return "done" if done else "failed"
+def outcome_in(answer: Answer) -> str:
+    if isinstance(answer, JSONRPCError) or answer.result.get("isError"):
+        return "failed"
+    return "failed" if answer.result.get("resultType") == "input_required" else "done"
 
 
-def denial(message: Json, decision: Decision) -> tuple[int, Json]:
+def denial(message: JSONRPCMessage | None, decision: Decision) -> Answer:
     retry, what_next = advice(decision)
     facts = {"code": decision.code, "seq": decision.seq, "retry": retry}
     recorded = f", recorded as event {decision.seq}" * (decision.seq is not None)
     text = f"Denied: {decision.reason.rstrip('.')} (check: {decision.code}{recorded}). {what_next}"
-    if message.get("method") == "tools/call" and "id" in message:
+    if isinstance(message, JSONRPCRequest) and message.method == "tools/call":
         result = {"content": [{"type": "text", "text": text}], "isError": True, "resultType": "complete"}
-        return 200, {"jsonrpc": "2.0", "id": message["id"], "result": {**result, "_meta": {"counterfoil": facts}}}
-    status = 200 if {"id", "method"} <= message.keys() else 403
-    return status, error(message, INTERNAL_ERROR if retry else DENIED, text, facts)
+        return JSONRPCResponse(jsonrpc="2.0", id=message.id, result={**result, "_meta": {"counterfoil": facts}})
+    return error(message, INTERNAL_ERROR if retry else DENIED, text, data=facts)
 
 
-def error(message: Json, code: int, text: str, data: Json | None = None) -> Json:
-    described = {"code": code, "message": text, **({"data": data} if data else {})}
-    return {"jsonrpc": "2.0", "id": message.get("id"), "error": described}
+def error(message: JSONRPCMessage | None, code: int, text: str, **data: object) -> JSONRPCError:
+    return JSONRPCError(
+        jsonrpc="2.0", id=getattr(message, "id", None), error=ErrorData(code=code, message=text, **data)
+    )
 
 
-def _field(params: Json, name: str) -> str | None:
+def _field(params: Params, name: str) -> str | None:
     """As the official server will take it. That decodes a URI, and parses text for a parameter of another type."""
     value = member(params, name, name)
     if value and name.startswith("arguments.") and _is_structure(value):

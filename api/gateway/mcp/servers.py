@@ -9,28 +9,30 @@ import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import httpx2
-import msgspec
+from mcp.shared.dispatcher import as_request_id
+from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params, progress_token_from_params
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+from mcp_types import INTERNAL_ERROR, JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse, RequestId
 
 from counterfoil.api.gateway.config import McpUpstream
 from counterfoil.api.gateway.credentials.broker import Injection
 from counterfoil.api.gateway.credentials.kinds import Secret
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
-from counterfoil.api.gateway.mcp.messages import LISTEN
+from counterfoil.api.gateway.mcp.messages import LISTEN, Answer, Params, encoded, error, method_of, params_of, parsed
 from counterfoil.api.gateway.rest.proxy import BadUpstream, send
 from counterfoil.ledger.errors import NotFound, Overloaded, Unavailable
-from counterfoil.ledger.format.canonical import Json
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_PROCESSES = 32
 MAX_WAITING_MESSAGES = 256
 IDLE_SECONDS = 600
+SESSION_HEADER = "mcp-session-id"
 
 _INHERITED = ("HOME", "LANG", "PATH", "TMPDIR")
-_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"  # in `_meta`: the id of the request that listens
+_CANCELLED = "notifications/cancelled"
+_TOO_LONG = f"It sent a message of over {MAX_MESSAGE_BYTES >> 20} MB."
 
 
 @dataclass
@@ -38,60 +40,59 @@ class Exchange:
     """One message on its way. ``status`` and ``session`` are known by the time that the first reply is."""
 
     holder: Holder
-    message: Json | None  # None ends the session
+    message: JSONRPCMessage | None  # None ends the session
     session: str | None
     headers: Mapping[str, str]
     injection: Injection = field(default_factory=lambda: Injection({}, []))
     status: int = 200
 
-    def is_answered_by(self, reply: Json) -> bool:
-        return "method" not in reply and (self.status >= 400 or reply.get("id") == (self.message or {}).get("id"))
+    def is_answered_by(self, reply: JSONRPCMessage) -> bool:
+        return isinstance(reply, Answer) and (self.status >= 400 or reply.id == getattr(self.message, "id", None))
 
 
 class OverHttp:
     def __init__(self, upstream: McpUpstream, transport: httpx2.AsyncHTTPTransport) -> None:
         self._upstream, self._transport = upstream, transport
 
-    async def replies(self, exchange: Exchange) -> AsyncGenerator[Json]:
+    async def replies(self, exchange: Exchange) -> AsyncGenerator[JSONRPCMessage]:
         headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
         headers |= {**exchange.headers, **exchange.injection.headers, "accept-encoding": "identity"}
-        headers |= {"mcp-session-id": exchange.session} if exchange.session else {}
-        method, body = ("POST", msgspec.json.encode(exchange.message)) if exchange.message else ("DELETE", None)
+        headers |= {SESSION_HEADER: exchange.session} if exchange.session else {}
+        method, body = ("POST", encoded(exchange.message)) if exchange.message else ("DELETE", None)
         request = httpx2.Request(method, str(self._upstream.url), headers=headers, content=body)
         async with aclosing(await send(self._transport, request, self._upstream.timeout_seconds)) as response:
             if response.status_code in (401, 403) or response.is_redirect:
                 raise Unavailable(f"It refuses the gateway's credential, or has moved (HTTP {response.status_code}).")
-            exchange.status, exchange.session = response.status_code, response.headers.get("mcp-session-id")
-            streams, pending = response.headers.get("content-type", "").startswith("text/event-stream"), b""
-            async for chunk in response.aiter_bytes():
-                pending += chunk
-                if len(pending) > MAX_MESSAGE_BYTES:
-                    raise BadUpstream(f"It sent a message of over {MAX_MESSAGE_BYTES >> 20} MB.")
-                *events, pending = pending.replace(b"\r\n", b"\n").split(b"\n\n") if streams else [pending]
-                for event in events:
-                    if data := b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")).strip():
-                        yield _message(data)
-            if not streams and "json" in response.headers.get("content-type", "") and pending:
-                yield _message(pending)
-
-    async def sweep(self, ledger_client: LedgerClient) -> None:
-        """It keeps nothing for a task."""
-
-    async def close(self) -> None:
-        """It holds nothing."""
+            exchange.status, exchange.session = response.status_code, response.headers.get(SESSION_HEADER)
+            kind = response.headers.get("content-type", "")
+            if kind.startswith("text/event-stream"):
+                try:
+                    async for event in httpx2.EventSource(response, MAX_MESSAGE_BYTES):
+                        if event.data.strip():
+                            yield parsed(event.data)
+                except httpx2.SSEError:
+                    raise BadUpstream(_TOO_LONG) from None
+            elif "json" in kind and (body := await _whole(response)):
+                try:
+                    yield parsed(body)
+                except BadUpstream:
+                    if not response.is_error:
+                        raise
+                    # The status is kept, since it tells a client that its session has ended, or to slow down.
+                    yield error(exchange.message, INTERNAL_ERROR, f"The server answered HTTP {response.status_code}.")
 
 
 class OverStdio:
     """Each session has a process, as has each task's share of the stateless protocol, so agents share nothing."""
 
-    def __init__(self, upstream: McpUpstream, folder: Path) -> None:
-        self._upstream, self._folder = upstream, folder
+    def __init__(self, upstream: McpUpstream) -> None:
+        self._upstream = upstream
         self._processes: dict[tuple[Holder, str | None], _Process] = {}
         self._starting = asyncio.Lock()
 
-    async def replies(self, exchange: Exchange) -> AsyncGenerator[Json]:
+    async def replies(self, exchange: Exchange) -> AsyncGenerator[JSONRPCMessage]:
         message, known = exchange.message, self._processes.get((exchange.holder, exchange.session))
-        if message and message.get("method") == "initialize":
+        if method_of(message) == "initialize":
             exchange.session = secrets.token_hex(16)
         elif exchange.session and not (known and known.is_alive):
             raise NotFound("That session has ended.")
@@ -100,16 +101,18 @@ class OverStdio:
             return
         process = await self._process_for((exchange.holder, exchange.session))
         exchange.injection = Injection({}, process.secrets)
-        exchange.status = 200 if {"id", "method"} <= message.keys() else 202
+        if not isinstance(message, JSONRPCRequest):
+            exchange.status = 202
+            process.tell(message)
+            return
         async with aclosing(process.replies(message, self._upstream.timeout_seconds)) as replies:
             async for reply in replies:
                 yield reply
 
     async def sweep(self, ledger_client: LedgerClient) -> None:
         for key, process in list(self._processes.items()):
-            if not (
-                process.is_busy or await ledger_client.is_active(key[0].agent_id, key[0].task_id) or process.is_busy
-            ):
+            ended = not process.is_busy and not await ledger_client.is_active(key[0].agent_id, key[0].task_id)
+            if ended and not process.is_busy:  # a call may have begun while the ledger was asked
                 await self._stop(key)
 
     async def close(self) -> None:
@@ -138,7 +141,7 @@ class OverStdio:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,  # it could print its secrets
                 env={**{name: os.environ[name] for name in _INHERITED if name in os.environ}, **given},
-                cwd=self._folder,
+                cwd=self._upstream.folder,
                 limit=MAX_MESSAGE_BYTES,
                 start_new_session=True,
             )
@@ -153,20 +156,25 @@ class OverStdio:
 
 @dataclass
 class _Waiting:
-    message: Json
-    replies: asyncio.Queue[Json | None] = field(default_factory=asyncio.Queue)
+    request: JSONRPCRequest
+    replies: asyncio.Queue[JSONRPCMessage | None] = field(default_factory=asyncio.Queue)
 
     @property
     def listens(self) -> bool:
-        return self.message.get("method") == LISTEN
+        return self.request.method == LISTEN
 
 
 class _Process:
-    """Requests get ids of ours, since two clients under one task may choose the same."""
+    """Requests get ids of ours, since two clients under one task may choose the same.
+
+    The library's own (mcp 2.4) keep none of our limits. ``stdio_client`` took a line of 100 MB, for which it used
+    600 MB; it passes on LOGNAME, SHELL, TERM and USER; and it logs a line that is not JSON, secrets and all.
+    ``JSONRPCDispatcher`` starts a task for each of a server's requests, and had 20,000 waiting at once.
+    """
 
     def __init__(self, child: asyncio.subprocess.Process, secrets: list[str]) -> None:
         self.secrets, self.used = secrets, time.monotonic()
-        self.waiting: dict[int, _Waiting] = {}
+        self.waiting: dict[RequestId | None, _Waiting] = {}
         self._child, self._ids = child, itertools.count(1)
         self._reading = asyncio.create_task(self._read())
 
@@ -179,26 +187,26 @@ class _Process:
         """A call that was allowed may finish. A subscription never would."""
         return not all(one.listens for one in self.waiting.values())
 
-    async def replies(self, message: Json, seconds: float) -> AsyncGenerator[Json]:
+    def tell(self, message: JSONRPCNotification | Answer) -> None:
         self.used = time.monotonic()
-        if not {"id", "method"} <= message.keys():
-            if message.get("method") == "notifications/cancelled":
-                named = message.get("params", {}).get("requestId")
-                message = _cancellation(next((n for n, one in self.waiting.items() if one.message["id"] == named), 0))
-            self._write(message)
-            return
-        number = next(self._ids)
-        waiting = self.waiting[number] = _Waiting(message)
-        self._write({**message, "id": number})
+        if method_of(message) == _CANCELLED:
+            named = cancelled_request_id_from_params(params_of(message))
+            message = _cancellation(next((ours for ours, one in self.waiting.items() if one.request.id == named), 0))
+        self._write(message)
+
+    async def replies(self, request: JSONRPCRequest, seconds: float) -> AsyncGenerator[JSONRPCMessage]:
+        self.used, number = time.monotonic(), next(self._ids)
+        waiting = self.waiting[number] = _Waiting(request)
+        self._write(request.model_copy(update={"id": number}))
         try:
             while reply := await asyncio.wait_for(waiting.replies.get(), seconds):
-                if waiting.listens:
-                    if reply.get("method") == "notifications/cancelled":
-                        raise BadUpstream("It ended the subscription. Listen again.")
-                    _rename_subscription(reply, message["id"])
-                if "method" not in reply:
+                if waiting.listens and method_of(reply) == _CANCELLED:
+                    raise BadUpstream("It ended the subscription. Listen again.")
+                if waiting.listens and SUBSCRIPTION_ID_META_KEY in (meta := _meta_of(reply)):
+                    meta[SUBSCRIPTION_ID_META_KEY] = request.id
+                if isinstance(reply, Answer):
                     del self.waiting[number]
-                    yield {**reply, "id": message["id"]}
+                    yield reply.model_copy(update={"id": request.id})
                     return
                 yield reply
             raise BadUpstream("Its process ended. Run its command yourself to see why.")
@@ -217,60 +225,51 @@ class _Process:
             os.killpg(self._child.pid, signal.SIGKILL)
             await self._child.wait()
 
-    def _write(self, message: Json) -> None:
+    def _write(self, message: JSONRPCMessage) -> None:
         if (pipe := self._child.stdin) and not pipe.is_closing():
             if pipe.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
                 pipe.close()  # it has stopped reading
             else:
-                pipe.write(msgspec.json.encode(message) + b"\n")
+                pipe.write(encoded(message) + b"\n")
 
     async def _read(self) -> None:
         with suppress(ValueError):  # a line over the limit
             while self._child.stdout and (line := await self._child.stdout.readline()):
                 with suppress(BadUpstream):
-                    reply = _message(line)
+                    reply = parsed(line)
                     waiting = self._addressee(reply)
-                    if waiting and ("method" not in reply or waiting.replies.qsize() < MAX_WAITING_MESSAGES):
+                    if waiting and (isinstance(reply, Answer) or waiting.replies.qsize() < MAX_WAITING_MESSAGES):
                         waiting.replies.put_nowait(reply)
         for waiting in self.waiting.values():
             waiting.replies.put_nowait(None)
 
-    def _addressee(self, reply: Json) -> _Waiting | None:
+    def _addressee(self, reply: JSONRPCMessage) -> _Waiting | None:
         """A message of the server's own goes with the request that it reports on, or else with the latest call."""
-        if "method" not in reply:
-            return self._numbered(reply.get("id"))
-        if (subscription := _inside(reply, "params", "_meta", _SUBSCRIPTION)) is not None:
-            return self._numbered(subscription)
-        named = self._numbered(_inside(reply, "params", "requestId"))
-        if reply["method"] == "notifications/cancelled" and named and named.listens:
+        if isinstance(reply, Answer):
+            return self.waiting.get(reply.id)
+        if (subscription := _meta_of(reply).get(SUBSCRIPTION_ID_META_KEY)) is not None:
+            return self.waiting.get(as_request_id(subscription))
+        named = self.waiting.get(cancelled_request_id_from_params(reply.params))
+        if reply.method == _CANCELLED and named and named.listens:
             return named
-        token = _inside(reply, "params", "progressToken")
-        latest_first = [one for one in reversed(self.waiting.values()) if not one.listens]
-        about = [one for one in latest_first if _inside(one.message, "params", "_meta", "progressToken") == token]
-        return next(iter(about if token is not None else latest_first), None)
-
-    def _numbered(self, number: object) -> _Waiting | None:
-        return self.waiting.get(number) if type(number) is int else None
+        token = params_of(reply).get("progressToken")
+        calls = (one for one in reversed(self.waiting.values()) if not one.listens)
+        return next((one for one in calls if token in (None, progress_token_from_params(one.request.params))), None)
 
 
-def _rename_subscription(reply: Json, request_id: str | int) -> None:
-    meta = _inside(reply, "params" if "method" in reply else "result", "_meta")
-    if isinstance(meta, dict) and _SUBSCRIPTION in meta:
-        meta[_SUBSCRIPTION] = request_id
+def _meta_of(reply: JSONRPCMessage) -> Params:
+    meta = (reply.result if isinstance(reply, JSONRPCResponse) else params_of(reply)).get("_meta")
+    return meta if isinstance(meta, dict) else {}
 
 
-def _inside(document: Any, *names: str) -> Any:
-    for name in names:
-        document = document.get(name) if isinstance(document, dict) else None
-    return document
+def _cancellation(request_id: RequestId | None) -> JSONRPCNotification:
+    return JSONRPCNotification(jsonrpc="2.0", method=_CANCELLED, params={"requestId": request_id})
 
 
-def _cancellation(number: int) -> Json:
-    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}}
-
-
-def _message(data: bytes) -> Json:
-    try:
-        return msgspec.json.decode(data, type=dict[str, Any])
-    except (ValueError, RecursionError):
-        raise BadUpstream("It sent something that is not a JSON-RPC message.") from None
+async def _whole(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise BadUpstream(_TOO_LONG)
+    return bytes(body)
