@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import closing
 
 import pytest
 
@@ -93,6 +94,14 @@ def test_a_rotation_is_followed_by_stretches_that_were_sent_ahead(sound):
         entries = resign(rotated, [event] * STRETCH_ENTRIES, signer)
         verdict = verify_log(InMemory(entries, new.checkpoint(entries)))
         assert (verdict.status, verdict.first_bad_seq) == expected
+
+
+def test_a_worker_imports_nothing_from_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "pickle.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    with closing(Pool()) as pool:
+        pool.size = 2
+        assert pool.submit(len, b"x")() == 1
 
 
 def test_workers_answer_in_any_order_and_a_death_is_no_verdict():
