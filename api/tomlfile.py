@@ -21,7 +21,7 @@ _SHAPES = {
     "int_type": "a whole number",
     "float_type": "a number",
     "bool_type": "true or false",
-    "list_type": "a list",
+    **dict.fromkeys(("is_instance_of", "list_type", "sequence_str"), "a list"),
     **dict.fromkeys(("dict_type", "model_type", "model_attributes_type"), "a table"),
 }
 _CAUSES = {

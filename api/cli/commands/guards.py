@@ -13,13 +13,14 @@ from counterfoil.api.cli.flags import ASKER, command, flag
 from counterfoil.api.cli.invocation import FINDING, Invocation, invoked_alone
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.deciding import operations as ops
-from counterfoil.api.tomlfile import in_file, read_toml, table
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.rules.shared.contracts import Terms, check_terms
 
 
 def _terms_in(file: Path) -> tuple[Terms, list[str]]:
+    from counterfoil.api.tomlfile import in_file, read_toml, table
+
     with in_file(file):
         terms = table(ops.SentTerms, read_toml(file))
     try:
