@@ -21,7 +21,7 @@ from counterfoil.api.console.app import Console
 from counterfoil.api.console.settings import ConsoleSettings
 from counterfoil.api.demo import player
 from counterfoil.api.demo.story import CULPRIT, JOBS
-from counterfoil.api.http import server
+from counterfoil.api.http import listening, server
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.forensics.operations import Query, Replay
@@ -77,7 +77,7 @@ def run_demo(run: Invocation, home_given: bool, events: int, serving: bool, port
             "",
             *describe.page(cast(Rows, backend.call(Query(sql=QUESTION)))),
         )
-    url = server.url_of(listener) if listener else None
+    url = listening.url_of(listener) if listener else None
 
     def ready(console: str | None = None) -> None:
         say(
@@ -103,11 +103,11 @@ def run_demo(run: Invocation, home_given: bool, events: int, serving: bool, port
 
 def _listen(port: int | None) -> socket.socket:
     try:
-        return server.listen("127.0.0.1", DEFAULT_PORT if port is None else port)
+        return listening.listen("127.0.0.1", DEFAULT_PORT if port is None else port)
     except InvalidInput:
         if port is not None:
             raise
-        return server.listen("127.0.0.1", 0)
+        return listening.listen("127.0.0.1", 0)
 
 
 def _tamper(backend: LocalBackend, facts: player.Played) -> list[str]:

@@ -1,7 +1,6 @@
 """The gateway's server: ``/NAME/...`` for each HTTP upstream, and ``/mcp/NAME`` for each MCP server."""
 
 import asyncio
-import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,17 +12,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from counterfoil.api.gateway.config import Config
+from counterfoil.api.gateway.config.file import Config
 from counterfoil.api.gateway.credentials.broker import Broker
 from counterfoil.api.gateway.ledger_client import LedgerClient, advice
-from counterfoil.api.gateway.rest.proxy import BadUpstream, HttpProxy
+from counterfoil.api.gateway.rest import BadUpstream, HttpProxy
 from counterfoil.api.http import wire
+from counterfoil.api.http.listening import settings, stop_on_signals
 from counterfoil.api.sdk.decision import Commit, Denied
 from counterfoil.ledger.errors import CounterfoilError
 
 MAX_CONNECTIONS = 512
 MAX_HEADER_BYTES = 65_536
-SHUTDOWN_SECONDS = 5
 WATCH_SECONDS = 1.0
 
 
@@ -96,23 +95,10 @@ def _denied(denial: Denied) -> Response:
 def serve(config: Config, listener: socket.socket, ready: Callable[[], None]) -> None:
     async def run() -> None:
         gateway = Gateway(config)
-        settings = uvicorn.Config(
-            gateway,
-            interface="asgi3",
-            http="h11",  # which limits the size of headers
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            limit_concurrency=MAX_CONNECTIONS,
-            h11_max_incomplete_event_size=MAX_HEADER_BYTES,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-        )
-        server, watching = uvicorn.Server(settings), asyncio.create_task(gateway.watch())
-        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
-            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        limits = {"limit_concurrency": MAX_CONNECTIONS, "h11_max_incomplete_event_size": MAX_HEADER_BYTES}
+        server = uvicorn.Server(settings(gateway, http="h11", **limits))  # of the parsers, h11 limits headers
+        watching = asyncio.create_task(gateway.watch())
+        stop_on_signals(server)  # uvicorn raises them again once it has stopped
         try:
             await gateway.ledger_client.check_own_key()
             ready()

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Self, cast
 
-from counterfoil.api.gateway.config import Ledger
-from counterfoil.api.gateway.mapping import MAX_RESOURCE_CHARACTERS, Wanted
+from counterfoil.api.gateway.config.file import Ledger
+from counterfoil.api.gateway.mapping.rules import MAX_RESOURCE_CHARACTERS, Wanted
 from counterfoil.api.sdk.client import AsyncClient
 from counterfoil.api.sdk.connection import Call
 from counterfoil.api.sdk.decision import Decision, Denied

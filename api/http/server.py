@@ -7,42 +7,22 @@ sixth more processor time for a decision. Nor does it let an application close o
 import asyncio
 import gc
 import resource
-import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from counterfoil.api.background.bookkeeping import keeping_books
 from counterfoil.api.http.admission import Seats
 from counterfoil.api.http.app import Extras, create_app
 from counterfoil.api.http.connection import Connection
+from counterfoil.api.http.listening import BACKLOG, settings, stop_on_signals
 from counterfoil.api.service.core import Service
-from counterfoil.ledger.errors import InvalidInput
 
-BACKLOG = 2_048
 MAX_CONNECTIONS = 8_192
 SPARE_DESCRIPTORS = 256
-SHUTDOWN_SECONDS = 5
-
-
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
-    except OSError as error:
-        raise InvalidInput(
-            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --port."
-        ) from None
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _connection_limit() -> int:
@@ -52,19 +32,6 @@ def _connection_limit() -> int:
         soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return max(soft - SPARE_DESCRIPTORS, soft // 4) if 0 <= soft < wanted else MAX_CONNECTIONS
-
-
-def settings(app: ASGIApp, **more: Any) -> uvicorn.Config:
-    """The gateway's too."""
-    quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}
-    return uvicorn.Config(
-        app, interface="asgi3", ws="none", lifespan="off", timeout_graceful_shutdown=SHUTDOWN_SECONDS, **quiet, **more
-    )
-
-
-def stop_on_signals(server: uvicorn.Server) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
 
 
 def serve(service: Service, listener: socket.socket, extras: Extras, ready: Callable[[], None]) -> None:

@@ -20,8 +20,8 @@ def gateway(run: Invocation, file: Path, port: int | None, check: bool) -> None:
     FILE is its TOML configuration, by default gateway.toml.
     """
     from counterfoil.api.gateway import app
-    from counterfoil.api.gateway.config import read_config
-    from counterfoil.api.http import server
+    from counterfoil.api.gateway.config.file import read_config
+    from counterfoil.api.http import listening
 
     config = read_config(file)
     paths = [*(f"/{name}/" for name in config.http), *(f"/mcp/{name}" for name in config.mcp)]
@@ -29,8 +29,8 @@ def gateway(run: Invocation, file: Path, port: int | None, check: bool) -> None:
         run.show({"paths": paths}, f"{file} is sound: {count(len(paths), 'upstream')}, at {', '.join(paths)}")
         return
     log_with_times()
-    with server.listen(config.listen.host, config.listen.port if port is None else port) as listener:
-        url = server.url_of(listener)
+    with listening.listen(config.listen.host, config.listen.port if port is None else port) as listener:
+        url = listening.url_of(listener)
         app.serve(
             config, listener, lambda: run.show({"url": url, "paths": paths}, f"Guarding {', '.join(paths)} on {url}")
         )

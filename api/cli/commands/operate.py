@@ -90,7 +90,7 @@ def serve(
     from counterfoil.api.background.duties import Duties, in_background
     from counterfoil.api.console.app import Console
     from counterfoil.api.console.settings import console_settings
-    from counterfoil.api.http import server
+    from counterfoil.api.http import listening, server
 
     duties = Duties(
         kafka_of(kafka, kafka_topic),
@@ -103,10 +103,10 @@ def serve(
         raise InvalidInput(f"{run.settings.home} is a mirror's home. To serve it, run `counterfoil mirror --port`.")
     with (
         Service(run.settings, ask_passphrase=run.ask_passphrase) as service,
-        server.listen(host, port) as listener,
+        listening.listen(host, port) as listener,
         in_background(run.settings, duties),
     ):
-        url = server.url_of(listener)
+        url = listening.url_of(listener)
 
         def ready() -> None:
             origin, size = service.chain.key.name, service.chain.size

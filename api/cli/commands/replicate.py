@@ -154,12 +154,12 @@ def _follow_and_serve(
     """Serving starts once there is a copy. It goes on after an alarm, so that the alarm can be seen."""
     from counterfoil.api.console.app import Console
     from counterfoil.api.console.settings import console_settings
-    from counterfoil.api.http import server
+    from counterfoil.api.http import listening, server
     from counterfoil.api.replication.witnessing import MirrorWitness
 
     cosigner = MirrorWitness(copy, witness, run.settings.key_passphrase, run.ask_passphrase) if witness else None
-    with server.listen(host, port) as listener, ExitStack() as running:
-        url, started = server.url_of(listener), False
+    with listening.listen(host, port) as listener, ExitStack() as running:
+        url, started = listening.url_of(listener), False
         for_people = console_settings(url, os.environ)
 
         def start() -> bool:

@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 
 import httpx2
 
+from counterfoil.api.gateway.config.credentials import Credential, Exchange, GitHubApp, Stored
 from counterfoil.api.gateway.credentials import minting
-from counterfoil.api.gateway.credentials.kinds import Credential, Exchange, GitHubApp, Stored
 from counterfoil.api.gateway.credentials.minting import Token
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
-from counterfoil.api.gateway.mapping import Wanted
+from counterfoil.api.gateway.mapping.rules import Wanted
 from counterfoil.api.service.deciding.operations import ReportMinting, ReportUnminting
 from counterfoil.ledger.errors import InvalidInput, Overloaded, Unavailable
 from counterfoil.ledger.format.times import format_time

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import httpx2
 from joserfc import jwt
 
-from counterfoil.api.gateway.credentials.kinds import ACCESS_TOKEN, Exchange, GitHubApp, rsa_key
-from counterfoil.api.gateway.mapping import Wanted
+from counterfoil.api.gateway.config.credentials import ACCESS_TOKEN, Exchange, GitHubApp, rsa_key
+from counterfoil.api.gateway.mapping.rules import Wanted
 from counterfoil.ledger.errors import Unavailable
 from counterfoil.ledger.format.times import parse_time
 

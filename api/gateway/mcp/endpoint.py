@@ -13,14 +13,14 @@ from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, JSONRPCM
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from counterfoil.api.gateway.config import McpUpstream
+from counterfoil.api.gateway.config.file import McpUpstream
 from counterfoil.api.gateway.credentials.broker import Broker
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
-from counterfoil.api.gateway.mapping import Refusal, Wanted
+from counterfoil.api.gateway.mapping.rules import Refusal, Wanted
 from counterfoil.api.gateway.mcp import messages
 from counterfoil.api.gateway.mcp.messages import Answer, method_of, params_of
 from counterfoil.api.gateway.mcp.servers import SESSION_HEADER, Exchange, OverHttp, OverStdio
-from counterfoil.api.gateway.rest.proxy import BadUpstream, outcome_of, read_json
+from counterfoil.api.gateway.rest import BadUpstream, outcome_of, read_json
 from counterfoil.api.gateway.scrubbing import Scrubber
 from counterfoil.api.sdk.decision import Decision, Denied, refusal
 from counterfoil.ledger.errors import CounterfoilError, Forbidden, InvalidInput, NotFound, Unavailable

@@ -19,10 +19,18 @@ from mcp_types import (
 )
 from pydantic_core import ValidationError, from_json
 
-from counterfoil.api.gateway.config import McpUpstream
+from counterfoil.api.gateway.config.file import McpUpstream
 from counterfoil.api.gateway.ledger_client import advice
-from counterfoil.api.gateway.mapping import MAX_RESOURCE_CHARACTERS, Refusal, Rule, Wanted, decoded, member, only_key
-from counterfoil.api.gateway.rest.proxy import BadUpstream
+from counterfoil.api.gateway.mapping.rules import (
+    MAX_RESOURCE_CHARACTERS,
+    Refusal,
+    Rule,
+    Wanted,
+    decoded,
+    member,
+    only_key,
+)
+from counterfoil.api.gateway.rest import BadUpstream
 from counterfoil.api.sdk.decision import Decision
 
 Answer = JSONRPCResponse | JSONRPCError

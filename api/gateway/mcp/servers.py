@@ -16,12 +16,12 @@ from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params, prog
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp_types import INTERNAL_ERROR, JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse, RequestId
 
-from counterfoil.api.gateway.config import McpUpstream
+from counterfoil.api.gateway.config.credentials import Secret
+from counterfoil.api.gateway.config.file import McpUpstream
 from counterfoil.api.gateway.credentials.broker import Injection
-from counterfoil.api.gateway.credentials.kinds import Secret
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
 from counterfoil.api.gateway.mcp.messages import LISTEN, Answer, Params, encoded, error, method_of, params_of, parsed
-from counterfoil.api.gateway.rest.proxy import BadUpstream, send
+from counterfoil.api.gateway.rest import BadUpstream, send
 from counterfoil.ledger.errors import NotFound, Overloaded, Unavailable
 
 MAX_MESSAGE_BYTES = 16 * 2**20

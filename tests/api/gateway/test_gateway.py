@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil.api.gateway.config import read_config
+from counterfoil.api.gateway.config.file import read_config
 from counterfoil.api.gateway.scrubbing import Scrubber
 from counterfoil.ledger.errors import InvalidInput
 from infra.receiver import as_json

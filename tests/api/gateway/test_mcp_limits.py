@@ -8,11 +8,11 @@ import sys
 import pytest
 from mcp_types import JSONRPCRequest
 
-from counterfoil.api.gateway.config import McpUpstream
+from counterfoil.api.gateway.config.file import McpUpstream
 from counterfoil.api.gateway.ledger_client import Holder
-from counterfoil.api.gateway.mapping import Refusal
+from counterfoil.api.gateway.mapping.rules import Refusal
 from counterfoil.api.gateway.mcp import messages, servers
-from counterfoil.api.gateway.rest.proxy import BadUpstream
+from counterfoil.api.gateway.rest import BadUpstream
 from counterfoil.api.tomlfile import table
 from counterfoil.ledger.errors import Overloaded
 from infra.receiver import as_json
@@ -144,7 +144,8 @@ def test_a_gateway_with_no_mcp_upstream_does_not_import_the_library(tmp_path):
     )
     program = f"""
 import pathlib, sys
-from counterfoil.api.gateway import app, config
+from counterfoil.api.gateway import app
+from counterfoil.api.gateway.config import file as config
 app.Gateway(config.read_config(pathlib.Path({str(path)!r})))
 sys.exit("mcp" in sys.modules or "mcp_types" in sys.modules)
 """

@@ -4,7 +4,7 @@ import re
 import tomllib
 from importlib.resources import files
 
-from counterfoil.api.gateway.rest.routes import Route, Target
+from counterfoil.api.gateway.mapping.routes import Route, Target
 
 # GitHub ignores the case of these two, so resources have them in lower case.
 _REPOSITORY = "repo:{owner|lower}/{repo|lower}"
@@ -31,7 +31,7 @@ def secret_members(target: Target) -> list[str]:
 
 def github_routes() -> list[Route]:
     routes = []
-    for row in tomllib.loads((files("counterfoil.api.gateway.rest") / "github.toml").read_text())["routes"]:
+    for row in tomllib.loads((files(__package__) / "github.toml").read_text())["routes"]:
         branch, prefix, where = row.pop("branch", None), row.pop("prefix", ""), dict(_NAMES)
         where |= {branch: prefix + _BRANCH} if branch else {}
         where |= dict.fromkeys(row.pop("no_commit", ()), _NO_COMMIT + _BRANCH) | row.pop("where", {})

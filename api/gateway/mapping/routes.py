@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from pydantic import field_validator, model_validator
 
-from counterfoil.api.gateway.mapping import Refusal, Rule, Wanted, member, only_key
+from counterfoil.api.gateway.mapping.rules import Refusal, Rule, Wanted, member, only_key
 from counterfoil.api.tomlfile import Mistake, Table, passing
 
 MAX_PARAMETERS = 100

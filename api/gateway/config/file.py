@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from counterfoil.api.gateway.credentials.kinds import Credential, GitHubApp, HeaderName, ReadableSecret, Url
-from counterfoil.api.gateway.mapping import Rule
-from counterfoil.api.gateway.rest.github import github_routes
-from counterfoil.api.gateway.rest.routes import Route
+from counterfoil.api.gateway.config.credentials import Credential, GitHubApp, HeaderName, ReadableSecret, Url
+from counterfoil.api.gateway.mapping.github import github_routes
+from counterfoil.api.gateway.mapping.routes import Route
+from counterfoil.api.gateway.mapping.rules import Rule
 from counterfoil.api.tomlfile import ONE_OF, Mistake, Table, in_file, passing, read_toml, table
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.notes import VerifierKey

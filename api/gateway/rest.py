@@ -12,12 +12,12 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
-from counterfoil.api.gateway.config import HttpUpstream
+from counterfoil.api.gateway.config.file import HttpUpstream
 from counterfoil.api.gateway.credentials.broker import Broker, Injection
 from counterfoil.api.gateway.ledger_client import Holder, LedgerClient
-from counterfoil.api.gateway.mapping import Refusal, Wanted, only_key
-from counterfoil.api.gateway.rest import github, routes
-from counterfoil.api.gateway.rest.routes import GuardTable, Route, Target
+from counterfoil.api.gateway.mapping import github, routes
+from counterfoil.api.gateway.mapping.routes import GuardTable, Route, Target
+from counterfoil.api.gateway.mapping.rules import Refusal, Wanted, only_key
 from counterfoil.api.gateway.scrubbing import Scrubber
 from counterfoil.api.sdk.decision import Decision
 from counterfoil.api.service.bodies import parse_json

@@ -1,0 +1,1 @@
+"""Which action and resource a request stands for."""

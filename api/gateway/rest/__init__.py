@@ -1,1 +1,0 @@
-"""Guarding HTTP APIs, such as GitHub's."""
