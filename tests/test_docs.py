@@ -102,7 +102,7 @@ def test_rulings_are_listed_in_the_order_that_they_are_checked():
 
 def test_every_route_and_event_type_is_documented():
     for operation in OPERATIONS.values():
-        assert f"`{operation.method} {operation.path}`" in page("reference/http")
+        assert f"`{operation.ROUTE}`" in page("reference/http")
     for kind in TYPES:
         assert f"`{kind}`" in page("reference/format")
 

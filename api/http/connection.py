@@ -29,7 +29,7 @@ class Connection(asyncio.Protocol):
         self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does: it is passed over
         self._service, self._seats, self._party = service, seats, STRANGERS
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
+        self._due = self._loop.time() + REQUEST_SECONDS
         self._unfinished = False  # whether a request has begun and not ended
         self._overhead = 0  # its bytes so far that are not body
         self._body: bytes | None = None  # not None while it is kept for the lean path
@@ -42,12 +42,12 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._server.connection_made(transport)
-        self._close_in(REQUEST_SECONDS)
+        self._watch()
         if evicted := self._seats.give(self, STRANGERS):
             evicted._transport.abort()  # the log needs file descriptors too
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._close_in(None)
+        self._timer.cancel()
         self._seats.free(self)
         self._server.connection_lost(exc)
 
@@ -60,7 +60,8 @@ class Connection(asyncio.Protocol):
         self._server.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        timed, timer = self._overhead or self._unfinished, self._timer
+        if not (self._overhead or self._unfinished):
+            self._due = self._loop.time() + REQUEST_SECONDS
         while data and not self._transport.is_closing():
             piece = data[: MAX_HEADER_BYTES - self._overhead]  # or long headers could end inside this read
             self._overhead, data = self._overhead + len(piece), data[len(piece) :]
@@ -75,8 +76,6 @@ class Connection(asyncio.Protocol):
                 self._refuse("The request is not valid HTTP/1.1.")
             if self._overhead >= MAX_HEADER_BYTES:
                 self._refuse(f"The headers are over {MAX_HEADER_BYTES:,} bytes.")
-        if (self._overhead or self._unfinished) and not (timed and timer is self._timer):
-            self._close_in(REQUEST_SECONDS)
 
     # From the parser
 
@@ -126,7 +125,7 @@ class Connection(asyncio.Protocol):
         if self._parser.should_upgrade():
             return
         body, self._body, self._unfinished, self._overhead = self._body, None, False, 0
-        self._close_in(None if self._unanswered else IDLE_SECONDS)
+        self._due = self._loop.time() + REQUEST_SECONDS  # for one that has begun behind it
         if body is not None:
             self.deciding = True
             lean.authorize(self._service, self._headers, body, self._decided)
@@ -152,8 +151,8 @@ class Connection(asyncio.Protocol):
 
     def _answered(self) -> None:
         self._unanswered -= 1
-        if not (self._unanswered or self._unfinished or self._overhead or self._transport.is_closing()):
-            self._close_in(IDLE_SECONDS)
+        if not (self._unfinished or self._overhead):
+            self._due = self._loop.time() + IDLE_SECONDS
 
     def _pass_on(self, data: bytes) -> None:
         if self.deciding:
@@ -172,7 +171,9 @@ class Connection(asyncio.Protocol):
             self._transport.write(lean.response_of(400, headers, body))
             self._transport.close()
 
-    def _close_in(self, seconds: float | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None if seconds is None else self._loop.call_later(seconds, self._transport.close)
+    def _watch(self) -> None:
+        """One slow timer, since setting one for each request would cost a hundredth of a decision."""
+        left, our_turn = self._due - self._loop.time(), self._unanswered and not (self._unfinished or self._overhead)
+        self._timer = self._loop.call_later(left if 0 < left < REQUEST_SECONDS else REQUEST_SECONDS, self._watch)
+        if left <= 0 and not our_turn:
+            self._transport.close()

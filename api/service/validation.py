@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from counterfoil.api.service.operation import Fields
 from counterfoil.api.service.redaction import redact_text
@@ -25,7 +25,7 @@ _CAUSES = {
 def parse_request(kind: type[F], fields: Any, *, as_text: bool = False) -> F:
     """``as_text`` is for a form, in which numbers and booleans are text too."""
     try:
-        request: F = _adapter(cast(type, kind)).validate_python(fields, strict=False if as_text else None)
+        request: F = _validator(kind)(fields, strict=False if as_text else None)  # type: ignore[arg-type]
     except ValueError as error:
         raise invalid(error.errors()[0]) from None  # type: ignore[attr-defined]
     request.check()
@@ -53,7 +53,7 @@ def cause_of(error: Mapping[str, Any]) -> str:
 
 
 @cache
-def _adapter(kind: type) -> Any:
+def _validator(kind: type) -> Any:
     from pydantic import TypeAdapter  # which takes a tenth of a second that many commands have no need of
 
-    return TypeAdapter(kind)
+    return TypeAdapter(kind).validator.validate_python

@@ -132,7 +132,7 @@ class Note(NamedTuple):
 
 
 def sign_note(text: str, signer: Signer) -> str:
-    return f"{text}\n{NoteSignature(signer.key.name, signer.key.id, signer.sign(text.encode()))}"
+    return f"{text}\n{NoteSignature(signer.key.name, signer.key.id, signer.sign_all([text.encode()])[0])}"
 
 
 def cosign(text: str, signer: Signer, seconds: int) -> str:

@@ -1,12 +1,17 @@
 """An Ed25519 key in this process's memory."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from nacl.bindings import crypto_sign
 
 from counterfoil.ledger.format.ed25519 import SIGNATURE_BYTES
 from counterfoil.ledger.format.notes import VerifierKey
+
+SHARED_FROM_MESSAGES = 16
+
+_second_thread = ThreadPoolExecutor(1, "signer")
 
 
 class SeedSigner:
@@ -19,5 +24,18 @@ class SeedSigner:
         return self._private.sign(message)
 
     def sign_all(self, messages: Sequence[bytes]) -> list[bytes]:
-        """The same bytes as ``sign`` gives, by libsodium, in little over half of the time."""
-        return [crypto_sign(message, self._for_libsodium)[:SIGNATURE_BYTES] for message in messages]
+        """The same bytes as ``sign`` gives, by libsodium, which takes little over half of the time.
+
+        It lets go of the interpreter lock, so a second thread shares a long list.
+        """
+        signatures, unsigned = [b""] * len(messages), enumerate(messages)
+
+        def work() -> None:
+            for index, message in unsigned:
+                signatures[index] = crypto_sign(message, self._for_libsodium)[:SIGNATURE_BYTES]
+
+        helping = _second_thread.submit(work) if len(messages) >= SHARED_FROM_MESSAGES else None
+        work()
+        if helping and not helping.cancel():
+            helping.result()
+        return signatures

@@ -161,7 +161,7 @@ def _command(caller: Caller, request: Authorize) -> Command[State, tuple[Ruling,
     agent_id, task_id, action, resource = map(redact_text, asked) if redacted else asked
     private = private_part(context=request.context) if request.context else None
 
-    def command(batch: Batch[State]) -> tuple[Ruling, Recorded]:
+    def command(batch: "Batch[State]") -> "tuple[Ruling, Recorded]":  # quoted, or each call would build the types
         actor = caller.admit(batch.state, request)
         ruling = decide(batch.state, Question(agent_id, task_id, action, resource, actor.name, redacted), batch.time)
         said = ruling.decision, ruling.code, ruling.reason, CURRENT_RULES
