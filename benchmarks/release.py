@@ -14,7 +14,7 @@ from infra.postgres import Cluster
 from infra.tools import cache_folder, free_port
 
 RELEASE = "0ba12ef"
-ROUNDS = 9
+ROUNDS, SECONDS = 25, 3
 
 
 def run(cluster: Cluster) -> list[Figure]:
@@ -28,7 +28,7 @@ def run(cluster: Cluster) -> list[Figure]:
             server = servers.enter_context(started(command, port, "/readyz", env=clean_environment(), cwd=folder))
             await_first_check(settings)
             wrk(server.url, script, 2)  # to warm up
-            contenders[name] = partial(lambda url, script: wrk(url, script).rate, server.url, script)
+            contenders[name] = partial(lambda url, script: wrk(url, script, SECONDS).rate, server.url, script)
         rates = interleaved(contenders, ROUNDS)
     return [Figure.ratio(f"Decisions, against commit {RELEASE}", *rates.values(), at_least=0.95)]
 
