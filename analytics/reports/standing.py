@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from counterfoil.analytics.engines.duck import Engine, Select
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter
-from counterfoil.analytics.reports import policy
+from counterfoil.analytics.reports import hardened_runs
 from counterfoil.analytics.reports.access_review import access_review
 
 BURST_DENIALS = 5
@@ -117,9 +117,9 @@ REPORTS: dict[str, Callable[[Engine, Options], Select]] = {
     "quiet-periods": _quiet_periods,
     "readers": _readers,
     "clause-audit": _clause_audit,
-    "blocked-actions": lambda engine, options: policy.blocked_actions(engine, options.where),
-    "policy-cost": lambda engine, options: policy.policy_cost(engine, options.where),
-    "solvability": lambda engine, options: policy.solvability(engine, options.where),
+    "blocked-actions": lambda engine, options: hardened_runs.blocked_actions(engine, options.where),
+    "policy-cost": lambda engine, options: hardened_runs.policy_cost(engine, options.where),
+    "solvability": lambda engine, options: hardened_runs.solvability(engine, options.where),
 }
 
 
