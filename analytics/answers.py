@@ -15,8 +15,9 @@ class Place(TypedDict):
 
 
 class AsOf(Place):
-    """The answer's last event, and the signed checkpoint that covers it."""
+    """The answer's last event, and the signed checkpoint that covers it. `at` gives the same answer again."""
 
+    at: str
     origin: str
     checkpoint: str
     others: NotRequired[list["AsOf"]]
@@ -29,19 +30,35 @@ class Chart(TypedDict, total=False):
     only: list[str]
 
 
-class Caveats(TypedDict, total=False):
-    """What every answer says of itself."""
+class Caveat(TypedDict):
+    """Something that the answer leaves out, or that casts doubt on it. `code` is stable."""
+
+    code: str
+    text: str
+    count: NotRequired[int]
+
+
+class Stated(TypedDict):
+    """What every answer says of itself. `notes` begins with the text of each caveat."""
 
     as_of: AsOf
+    caveats: list[Caveat]
     notes: list[str]
-    filter: dict[str, str]
+
+
+class _Framed(TypedDict, total=False):
+    filter: dict[str, str | bool]
     summary: dict[str, int | float | str | None]
+
+
+class Caveats(Stated, _Framed):
+    """With what was asked for, and totals."""
 
 
 _Compared = TypedDict("_Compared", {"from": Place, "to": Place}, total=False)
 
 
-class Particulars(Caveats, _Compared, total=False):
+class _Details(_Framed, _Compared, total=False):
     """Each is from one kind of question: a report, or a what-if."""
 
     report: str
@@ -52,11 +69,18 @@ class Particulars(Caveats, _Compared, total=False):
     lag_seconds: float
 
 
-class About(Particulars, total=False):
-    """Of an answer in a file. The last three are an evidence bundle's."""
+class Particulars(_Details, total=False):
+    """What a question itself knows of its answer."""
+
+    notes: list[str]
+
+
+class About(_Details, Caveats, total=False):
+    """Of an answer in a file. The last four are an evidence bundle's."""
 
     rows: int
     kind: str
+    of: str
     matched: int
     verifier_key: str
 
@@ -66,13 +90,15 @@ class Column(TypedDict):
     type: str
 
 
-class Rows(Particulars):
-    """The first rows. With `truncated` there are more, and for history `next` is where they begin."""
-
+class Page(TypedDict):
     columns: list[Column]
     rows: list[list[Any]]
     truncated: bool
     next: NotRequired[int | None]
+
+
+class Rows(Page, _Details, Caveats):
+    """The first rows. With `truncated` there are more, and for history `next` is where they begin."""
 
 
 class Replayed(StateView, Caveats):
@@ -98,6 +124,8 @@ class ReportedOutcome(TypedDict):
     reported_seq: int
     reported_at: str
     reported_by: str
+    on_behalf_of: str | None
+    root_task_id: str | None
 
 
 class Explained(Explanation, Caveats):
@@ -112,6 +140,7 @@ class Revocation(Place):
 
 
 class FirstDenial(Place):
+    agent_id: str
     action: str
     resource: str
     reason: str
@@ -121,6 +150,7 @@ class Alike(Place):
     """Events that are alike, from the first of them."""
 
     count: int
+    agent_id: str | None
     task_id: str | None
     action: str | None
     resource: str | None
@@ -130,7 +160,7 @@ class TimelineRow(Alike):
     last_seq: int
     done: int
     what: str
-    agent_id: str | None
+    asked_by: str | None
     reason: str | None
 
 
@@ -139,9 +169,13 @@ class LateRow(Alike):
 
 
 class Reach(TypedDict):
-    """A task that the agent held, against its use."""
+    """A task against its use. It follows its parent in the list, and `depth` counts those above it there."""
 
     task_id: str
+    agent_id: str
+    parent_task_id: str | None
+    depth: int
+    on_behalf_of: str | None
     status: str
     delegator: str
     allowed_actions: list[str]
@@ -159,7 +193,12 @@ class Reach(TypedDict):
 
 
 class IncidentReview(Caveats):
-    agent_id: str
+    """`still_working` is what other systems permitted after a revocation: a sign of a credential that still works."""
+
+    agent_id: str | None
+    task_id: str | None
+    on_behalf_of: str | None
+    still_working: list[LateRow]
     revocation: Revocation | None
     first_denial: FirstDenial | None
     seconds_to_revocation: float | None

@@ -27,7 +27,7 @@ _OFFSET = re.compile(r"(?:utc|gmt)?([+-])([0-9]{1,2})(?::?([0-9]{2}))?")
 
 
 class Moment(NamedTuple):
-    """A day runs from ``first`` to ``last``. For an instant they are the same."""
+    """A day or a whole second runs from ``first`` to ``last``. Times are printed to the second, so it covers them."""
 
     first: str
     last: str
@@ -49,7 +49,9 @@ def parse_moment(text: str, now: datetime) -> Moment:
         if (seconds := _seconds(re.sub(r"^-|^last | ago$", "", words))) is not None:
             return _instant(now - timedelta(seconds=seconds))
         if match := _CLOCK.fullmatch(words):
-            return _instant(_at_clock_time(match, now, text))
+            start = _at_clock_time(match, now, text)
+            rest = timedelta(microseconds=999_999 if match["second"] and not match["fraction"] else 0)
+            return Moment(format_time(start), format_time(start + rest))
         day = _day(words.lower(), now.date(), text)
         return Moment(*(format_time(datetime.combine(day, edge, UTC)) for edge in (time.min, time.max)))
     except (ValueError, OverflowError) as error:

@@ -7,6 +7,7 @@ snapshot        signed live state, for a quick start
 ledger.sqlite3  the embedded store, when there is no database URL
 spool/          denials that were given while the log could not be written
 archive/        Parquet segments
+archive.secret  keys the segments' seals
 verification    the result of the latest scheduled check
 ahead           a signed entry, found in Kafka, that the database lacks; nothing is signed while it is here
 successor       the key of the log that took this one's place, after which nothing is signed
@@ -41,6 +42,7 @@ class Home:
         self.embedded_store_path = path / "ledger.sqlite3"
         self.spool_path = path / "spool"
         self.archive_path = path / "archive"
+        self.archive_secret_path = path / "archive.secret"
         self.verification_path = path / "verification"
         self.successor_path = path / "successor"
         self.ahead_path = path / "ahead"

@@ -1,5 +1,7 @@
 import os
+from unittest.mock import Mock
 
+import msgspec
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -75,6 +77,18 @@ def embedded(tmp_path):
 def postgres(cluster, tmp_path):
     with Log.create(Settings(tmp_path / "home", cluster.new_database())) as made:
         yield made
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Questions are answered here, without the time that starting a worker takes, and without its limits."""
+    from counterfoil.api.service.forensics import asking, worker
+
+    def answer(workers, job, timeout_seconds):
+        return msgspec.json.decode(worker._reply(job), type=asking.Reply)
+
+    monkeypatch.setattr(worker, "signal", Mock())
+    monkeypatch.setattr(asking, "_run_worker", answer)
 
 
 @pytest.fixture

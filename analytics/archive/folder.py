@@ -1,20 +1,24 @@
 """The archive: the log as immutable Parquet segments, each proved against the tree before it is written.
 
-Beside each segment is a seal, which holds the file's digest and the chain's state after its last
-entry. The entries after the last whole segment are the tail, read afresh from the store every time.
+Beside each segment is a seal, which holds the file's digest and the chain's state after its last entry. It is keyed
+by a secret that is in the home but not in the archive, so whoever can edit a segment cannot seal it again.
+The entries after the last whole segment are the tail, read afresh from the store every time.
 The archive is derived: delete any of it and it is made again.
 """
 
 import fcntl
 import hashlib
+import hmac
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from counterfoil.analytics.archive import segments
 from counterfoil.ledger.errors import Tampered
@@ -28,13 +32,15 @@ from counterfoil.ledger.store.tree import TreeReader
 # Segments double in length up to the largest, so that a young log has an archive too.
 SMALLEST_SEGMENT = 1_024
 LARGEST_SEGMENT = 16_384
+SECRET_BYTES = 32
 LAYOUT = "v1"  # a folder; a release that changes the columns starts another
 
 
 class _Seal(msgspec.Struct, frozen=True):
     sha256: str
-    stamp: tuple[int, int]  # the file's size and modification time: while they stand, it is not hashed again
+    stamp: tuple[int, ...]  # while it stands, the file is not hashed again
     chain: SavedChain
+    mac: str = ""  # release 1's have none
 
 
 class Contents(NamedTuple):
@@ -60,7 +66,7 @@ class Archive:
             saved = Chain().save()
             for start in starts:
                 seal = self._seal_of(start)
-                saved = seal.chain if seal else self._write(Chain.restore(saved), tree)
+                saved = seal.chain if seal else self._mend(Chain.restore(saved), tree)
         chain = Chain.restore(saved)
         if chain.size and chain.tree.root() != tree.consistency(chain.size)[0]:
             raise Tampered("The archive and the store hold different histories. Run `counterfoil verify`.")
@@ -85,8 +91,10 @@ class Archive:
                     continue
                 entries = list(self._read(chain, _end(start)))
                 seal = self._seal_of(start)
-                if not (seal and seal.chain == chain.save() and segments.holds_exactly(connection, path, entries)):
+                if not segments.holds_exactly(connection, path, entries):
                     self._write(before, tree)
+                elif not (seal and seal.chain == chain.save()):
+                    self._mend(before, tree)
             for note in sorted(self.folder.glob("*.unreported")):
                 damaged.append(note.stem + ".parquet")
                 note.unlink()
@@ -128,18 +136,49 @@ class Archive:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-        seal = _Seal(digest, _stamp(path), chain.save())
-        write_file(path.with_suffix(".seal"), msgspec.json.encode(seal))
-        return seal.chain
+        return self._seal(path, digest, chain.save()).chain
+
+    def _mend(self, chain: Chain, tree: TreeReader) -> SavedChain:
+        """A segment with no good seal is kept if it holds just what the log does."""
+        path, before = self._path(chain.size), chain.copy()
+        if not path.exists():
+            return self._write(before, tree)
+        digest, entries = _digest(path), list(self._read(chain, _end(chain.size)))
+        with closing(segments.connect()) as connection:
+            sound = chain.tree.root() == tree.root_at(chain.size) and segments.holds_exactly(connection, path, entries)
+        return (
+            self._seal(path, digest, chain.save()).chain
+            if sound and digest == _digest(path)
+            else self._write(before, tree)
+        )
+
+    def _seal(self, path: Path, digest: str, chain: SavedChain) -> _Seal:
+        seal = _Seal(digest, _stamp(path), chain)
+        write_file(path.with_suffix(".seal"), msgspec.json.encode(replace(seal, mac=self._mac(seal))))
+        return seal
+
+    def _mac(self, seal: _Seal) -> str:
+        return hmac.new(self._secret, msgspec.json.encode(replace(seal, mac="")), "sha256").hexdigest()
+
+    @cached_property
+    def _secret(self) -> bytes:
+        """Read under the archive's lock."""
+        path = self._home.archive_secret_path
+        if not path.exists() or path.stat().st_size != SECRET_BYTES:
+            write_file(path, os.urandom(SECRET_BYTES))
+        return path.read_bytes()
 
     def _seal_of(self, start: int) -> _Seal | None:
         path = self._path(start)
         try:
             seal = msgspec.json.decode(path.with_suffix(".seal").read_bytes(), type=_Seal)
-            unchanged = seal.stamp == _stamp(path) or seal.sha256 == _digest(path)
+            if seal.chain.size != _end(start) or not hmac.compare_digest(seal.mac.encode(), self._mac(seal).encode()):
+                return None
+            if seal.stamp == _stamp(path):
+                return seal
+            return self._seal(path, seal.sha256, seal.chain) if seal.sha256 == _digest(path) else None
         except (FileNotFoundError, ValueError):
             return None
-        return seal if unchanged and seal.chain.size == _end(start) else None
 
     def _path(self, start: int) -> Path:
         return self.folder / f"{start:016d}.parquet"
@@ -170,6 +209,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Unlike its time of modification, no one can set a file's time of change."""
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_ino, status.st_ctime_ns

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from counterfoil.analytics.answers import AsOf, Particulars, Place
+from counterfoil.analytics.answers import AsOf, Caveat, Particulars, Place, Stated
 from counterfoil.analytics.archive import segments
 from counterfoil.analytics.archive.folder import Contents
 from counterfoil.analytics.moments import Moment, parse_moment
 from counterfoil.analytics.output.tables import Table
 from counterfoil.ledger.errors import InvalidInput, NotFound
 from counterfoil.ledger.format.canonical import Json
-from counterfoil.ledger.format.times import format_time, parse_time, system_clock
+from counterfoil.ledger.format.times import add_seconds, format_time, parse_time, system_clock
+from counterfoil.ledger.text import did_you_mean
 
 FETCH_ROWS = 2_048
 STRETCH_ENTRIES = 65_536
@@ -46,6 +47,7 @@ class Select(NamedTuple):
     parameters: Parameters = ()
     about: Particulars = {}
     paged_by_seq: bool = False
+    stretches: int = 0  # if the SQL is for ``$low <= seq < $high``: 1 to go up the log, and -1 to go down
 
 
 class Engine:
@@ -53,6 +55,8 @@ class Engine:
 
     def __init__(self, contents: Contents, at: str | None = None, shared: DuckDBPyConnection | None = None) -> None:
         self.contents = contents
+        self._caveats: list[Caveat] = []
+        self._indexed = self._by_time = False
         self.others: list[Engine] = []  # of the further logs that the views span
         self.connection = connection = shared or segments.connect()
         with segments.columns_of(contents.tail) as select:
@@ -78,21 +82,36 @@ class Engine:
         self.connection.execute(
             f"CREATE OR REPLACE VIEW stored AS FROM ({self._everything}) WHERE seq <= {point.seq:d}"
         )
+        self._by_time = point.time != self.value("SELECT time FROM stored WHERE seq = ?", [point.seq])
         self.connection.execute("UPDATE as_of SET seq = ?, time = ?::TIMESTAMPTZ", list(point))
 
     def close(self) -> None:
         self.connection.close()
 
-    def as_of(self) -> AsOf:
-        """What every answer carries: its last event, and the signed checkpoint that covers it."""
-        checkpoint = self.contents.checkpoint
-        own: AsOf = {
-            "seq": self.point.seq,
-            "time": self.point.time,
-            "origin": checkpoint.origin,
-            "checkpoint": checkpoint.note,
-        }
-        return {**own, "others": [other.as_of() for other in self.others]} if self.others else own
+    def caveat(self, code: str, text: str, count: int | None = None) -> None:
+        """It goes into the answer, whatever the question returns."""
+        if all(one["text"] != text for one in self._caveats):
+            self._caveats.append(
+                {"code": code, "text": text} if count is None else Caveat(code=code, text=text, count=count)
+            )
+
+    def stated(self, notes: Iterable[str] = ()) -> Stated:
+        texts = [one["text"] for one in self._caveats]
+        return {"as_of": self._as_of(), "caveats": list(self._caveats), "notes": list(dict.fromkeys([*texts, *notes]))}
+
+    def _as_of(self) -> AsOf:
+        (seq, time), checkpoint = self.point, self.contents.checkpoint
+        at = time if self._by_time else str(seq)
+        own: AsOf = {"seq": seq, "time": time, "at": at, "origin": checkpoint.origin, "checkpoint": checkpoint.note}
+        return {**own, "others": [other._as_of() for other in self.others]} if self.others else own
+
+    def index_delegation(self) -> None:
+        """Works out once what a filter on delegates reads several times."""
+        for view in () if self._indexed else ("delegation", "premature"):
+            self.connection.execute(
+                f"CREATE TABLE made AS FROM {view}; DROP VIEW {view}; ALTER TABLE made RENAME TO {view}"
+            )
+        self._indexed = True
 
     def moment(self, text: str) -> Moment:
         return parse_moment(text, self.now)
@@ -113,13 +132,20 @@ class Engine:
             raise NotFound(f"The log begins at {self.value('SELECT time FROM stored WHERE seq = 0')}, after {time}.")
         return Point(seq, time)
 
+    def resolve_start(self, at: str) -> Point:
+        """Where a span begins. A time means just before it, so that what happened on a first day is in the span."""
+        if POSITION.fullmatch(at.strip()):
+            return self.resolve(at)
+        begun = self.value("SELECT time FROM stored WHERE seq = 0")
+        first = self.moment(at).first
+        return self.resolve(add_seconds(first, -1e-6)) if first > begun else Point(0, begun)
+
     def rows(self, sql: str, parameters: Parameters = ()) -> Iterator[Sequence[Any]]:
         yield from self.table(sql, parameters).rows
 
     def in_stretches(self, sql: str, parameters: Mapping[str, Any]) -> Iterator[Sequence[Any]]:
         """Run ``sql`` for each stretch ``$low <= seq < $high`` in turn, so that no sort has to hold the whole log."""
-        for low in range(0, self.point.seq + 1, STRETCH_ENTRIES):
-            yield from self.rows(sql, {**parameters, "low": low, "high": low + STRETCH_ENTRIES})
+        return iter(self.table_of(Select(sql, parameters, stretches=1)).rows)
 
     def table(self, sql: str, parameters: Parameters = ()) -> Table:
         """Streamed, on a cursor of its own, so that other statements can run meanwhile."""
@@ -127,13 +153,48 @@ class Engine:
         pages = iter(lambda: cursor.fetchmany(FETCH_ROWS), [])
         return Table([(name, str(kind)) for name, kind, *_ in cursor.description], chain.from_iterable(pages))
 
-    def write_parquet(self, sql: str, parameters: Parameters, path: Path) -> int:
-        self.connection.sql(sql, params=parameters or None).write_parquet(str(path), compression="zstd")
+    def table_of(self, select: Select) -> Table:
+        parts = (self.table(select.sql, parameters) for parameters in self._parts(select))
+        first = next(parts)
+        return first._replace(rows=chain(first.rows, chain.from_iterable(part.rows for part in parts)))
+
+    def write_parquet(self, select: Select, path: Path) -> int:
+        pieces = []
+        for number, parameters in enumerate(self._parts(select)):
+            pieces.append(path.with_suffix(f".{number}") if select.stretches else path)
+            self.connection.sql(select.sql, params=parameters or None).write_parquet(
+                str(pieces[-1]), compression="zstd"
+            )
+        if select.stretches:
+            self.connection.sql(f"FROM {segments.parquet_scan(pieces)}").write_parquet(str(path), compression="zstd")
         return int(self.value(f"SELECT count(*) FROM {segments.parquet_scan([path])}"))
 
-    def require_agent(self, agent_id: str | None) -> None:
-        if agent_id is not None and not self.value("SELECT 1 FROM stored WHERE agent_id = ? LIMIT 1", [agent_id]):
-            raise NotFound(f"No event up to {self.point.seq} names the agent {agent_id}.")
+    def _parts(self, select: Select) -> Iterable[Parameters]:
+        if not select.stretches:
+            return [select.parameters]
+        lows = range(0, self.point.seq + 1, STRETCH_ENTRIES)[:: select.stretches]
+        return (dict(select.parameters, low=low, high=low + STRETCH_ENTRIES) for low in lows)
+
+    def require(self, column: str, name: str | None) -> None:
+        """``column`` is agent_id, task_id or on_behalf_of."""
+        known = "stored" if column == "agent_id" else "delegation"
+        if name is not None and not self.value(f"SELECT 1 FROM {known} WHERE {column} = ? LIMIT 1", [name]):
+            what = {
+                "agent_id": "No event up to {} names the agent {}.",
+                "task_id": "There is no task {1} up to event {0}.",
+            }
+            problem = what.get(column, "No task up to event {} was granted on behalf of {}.").format(
+                self.point.seq, name
+            )
+            raise NotFound(problem + did_you_mean(self.names_near(column, name)))
+
+    def names_near(self, column: str, name: str) -> list[str]:
+        sql = (
+            f"FROM (SELECT DISTINCT {column} AS name FROM {'delegation' if column == 'on_behalf_of' else 'stored'}) "
+            "WHERE jaro_winkler_similarity(lower(name), $name) > 0.8 OR contains(lower(name), $name) "
+            "ORDER BY contains(lower(name), $name) DESC, jaro_winkler_similarity(lower(name), $name) DESC, name LIMIT 3"
+        )
+        return [near for (near,) in self.rows(sql, {"name": name.lower()})]
 
     def records(self, sql: str, parameters: Parameters = ()) -> list[Any]:
         """A small result as JSON objects, whose type the caller knows from its SQL."""

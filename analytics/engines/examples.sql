@@ -13,17 +13,29 @@ GROUP BY ALL
 ORDER BY denials DESC;
 
 -- Denial bursts
-SELECT agent_id, time_bucket(INTERVAL 5 MINUTES, time) AS began, count(*) AS denials, min(seq) AS first_seq
-FROM decisions
-WHERE decision = 'DENY'
-GROUP BY ALL
-HAVING denials >= 5
+WITH denials AS (
+  SELECT seq, time, agent_id,
+    coalesce(time - lag(time) OVER (PARTITION BY agent_id ORDER BY seq) > INTERVAL 5 MINUTES, true) AS begins
+  FROM decisions
+  WHERE decision = 'DENY' AND code <> 'approval_pending'
+)
+SELECT agent_id, min(time) AS began, count(*) AS denials, min(seq) AS first_seq
+FROM (SELECT *, count(*) FILTER (begins) OVER (PARTITION BY agent_id ORDER BY seq) AS burst FROM denials)
+GROUP BY agent_id, burst
+HAVING count(*) >= 5
 ORDER BY denials DESC;
+
+-- Calls by person
+SELECT on_behalf_of, root_task_id, list(DISTINCT agent_id) AS agents, count(*) AS calls
+FROM decisions
+GROUP BY ALL
+ORDER BY calls DESC;
 
 -- Calls after a revocation
 SELECT seq, time, agent_id, action, resource, decision
-FROM decisions JOIN agents USING (agent_id)
-WHERE seq > revoked_seq
+FROM decisions
+WHERE seq > (SELECT revoked_seq FROM agents WHERE agents.agent_id = decisions.agent_id)
+  OR seq > (SELECT min(ended_seq) FROM tasks WHERE tasks.task_id = decisions.task_id AND status = 'revoked')
 ORDER BY seq;
 
 -- Allows after a task ended

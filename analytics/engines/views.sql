@@ -5,9 +5,35 @@ CREATE VIEW events AS
 SELECT seq, time, type, actor, key, agent_id, task_id, json_extract(entry, '$.event.data') AS data, private, entry
 FROM stored;
 
-CREATE VIEW decisions AS
+-- Each task with the ids (`line`) and the agents (`holders`) from the first grant down to it.
+CREATE VIEW delegation AS
+WITH RECURSIVE grants AS MATERIALIZED (
+    SELECT task_id, min(seq) AS issued_seq, count(*) AS issues, arg_min(agent_id, seq) AS agent_id,
+           arg_min(json_transform(detail, '{"delegator": "VARCHAR", "parent_task_id": "VARCHAR"}'), seq) AS said
+    FROM stored WHERE type = 'task.issued' GROUP BY task_id
+), down AS (
+    SELECT task_id, agent_id, issued_seq, issues, said.delegator AS on_behalf_of, task_id AS root_task_id,
+           [task_id] AS line, [agent_id] AS holders
+    FROM grants WHERE said.parent_task_id IS NULL
+    UNION ALL
+    SELECT own.task_id, own.agent_id, own.issued_seq, own.issues, on_behalf_of, root_task_id,
+           list_append(line, own.task_id), list_append(holders, own.agent_id)
+    FROM down JOIN grants own ON own.said.parent_task_id = down.task_id AND own.issued_seq > down.issued_seq
+) FROM down;
+
+CREATE VIEW roots AS SELECT task_id, issued_seq AS rooted_seq, on_behalf_of, root_task_id FROM delegation;
+
+-- Events that name a task which was issued only later, and so are in no one's name.
+CREATE VIEW premature AS SELECT seq FROM stored JOIN roots USING (task_id) WHERE seq < rooted_seq;
+
+CREATE VIEW decided AS
 SELECT seq, time, agent_id, task_id, action, resource, decision, code, reason, actor
 FROM stored WHERE type IN ('decision.made', 'commit.decided');
+
+CREATE VIEW decisions AS
+SELECT decided.*, if(seq > rooted_seq, on_behalf_of, NULL) AS on_behalf_of,
+       if(seq > rooted_seq, root_task_id, NULL) AS root_task_id
+FROM decided LEFT JOIN roots USING (task_id);
 
 CREATE VIEW commits AS
 SELECT seq, time, agent_id, task_id, action, resource, decision, code, actor, made.guard.contract,
@@ -30,18 +56,20 @@ FROM stored WHERE type = 'denial.spooled';
 
 CREATE VIEW outcomes AS
 SELECT (detail ->> 'seq')::BIGINT AS seq, detail ->> 'outcome' AS outcome, (detail ->> 'status')::INTEGER AS status,
-       agent_id, task_id, stored.seq AS reported_seq, time AS reported_at, actor AS reported_by
-FROM stored WHERE type = 'call.reported';
+       agent_id, task_id, stored.seq AS reported_seq, time AS reported_at, actor AS reported_by,
+       on_behalf_of, root_task_id
+FROM stored LEFT JOIN roots USING (task_id) WHERE type = 'call.reported';
 
 CREATE VIEW reported AS
-SELECT seq, time, if(type = 'denial.recorded', 'DENY', 'ALLOW') AS decision, said.*, agent_id, task_id, actor
+SELECT seq, time, if(type = 'denial.recorded', 'DENY', 'ALLOW') AS decision, said.*, agent_id, task_id, actor,
+       if(seq > rooted_seq, on_behalf_of, NULL) AS on_behalf_of, if(seq > rooted_seq, root_task_id, NULL) AS root_task_id
 FROM (
     SELECT *, json_transform(detail, '{
         "source": "VARCHAR", "source_id": "VARCHAR", "source_time": "TIMESTAMPTZ", "evidence": "VARCHAR",
         "axis": "VARCHAR", "operation": "VARCHAR", "target": "VARCHAR", "native_error": "VARCHAR",
         "subject": "VARCHAR", "run": "VARCHAR", "level": "VARCHAR"
     }') AS said FROM stored WHERE type IN ('denial.recorded', 'permit.recorded')
-);
+) LEFT JOIN roots USING (task_id);
 
 CREATE VIEW runs AS
 SELECT said.run, min(seq) AS seq, min(time) AS time, arg_max(agent_id, seq) AS agent_id,
@@ -123,5 +151,5 @@ SELECT
     receipt.scope.repo, receipt.scope.branch,
     coalesce(receipt.scope.resources, []) AS resources, coalesce(receipt.scope.exclude, []) AS exclusions,
     issued.seq AS issued_seq, issued.time AS issued_at, actor AS issued_by, receipt.expires_at,
-    endings.seq AS ended_seq, endings.time AS ended_at
-FROM issued LEFT JOIN endings ON endings.issued_seq = issued.seq;
+    endings.seq AS ended_seq, endings.time AS ended_at, on_behalf_of, root_task_id
+FROM issued LEFT JOIN roots USING (task_id) LEFT JOIN endings ON endings.issued_seq = issued.seq;

@@ -1,12 +1,13 @@
 """The bundle's HTML report: one file, with no script and nothing to fetch."""
 
 import math
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import jinja2
 
 from counterfoil.analytics.engines.duck import Engine
-from counterfoil.analytics.evidence.manifest import Manifest
+from counterfoil.analytics.evidence.manifest import Manifest, claim
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.text import printable
@@ -19,9 +20,26 @@ _STEPS = {1: "second", 10: "10 seconds", 60: "minute", 300: "5 minutes", 900: "1
 _STEPS |= {3 * 3_600: "3 hours", 6 * 3_600: "6 hours", 86_400: "day", 7 * 86_400: "week", 30 * 86_400: "30 days"}
 _STEPS |= {365 * 86_400: "365 days"}
 _COUNTS = "count(*) FILTER (decision = 'ALLOW') AS allowed, count(*) FILTER (decision = 'DENY') AS denied"
+_STORY = {
+    "What other systems allowed or denied": "'permit.recorded', 'denial.recorded'",
+    "Revocations": "'agent.revoked', 'task.revoked', 'api_key.revoked'",
+    "Approvals and refusals": "'approval.answered'",
+    "Grants": "'task.issued'",
+    "Reported outcomes": "'call.reported'",
+}
+_SAID = """
+CASE type
+WHEN 'approval.answered' THEN
+    concat(if((detail ->> 'approved') = 'true', 'approved', 'refused'), ' event ', detail ->> 'seq')
+WHEN 'call.reported' THEN concat('event ', detail ->> 'seq', ': ', detail ->> 'outcome')
+WHEN 'task.issued' THEN concat_ws(' ', detail ->> 'allowed_actions', 'on', detail ->> 'scope', 'from',
+                                  detail ->> 'delegator', 'under ' || (detail ->> 'parent_task_id'))
+ELSE concat_ws(' ', replace(replace(type, '.recorded', ''), '.', ' '), detail ->> 'key_id', detail ->> 'operation',
+               detail ->> 'target', 'by ' || (detail ->> 'source')) END
+"""
 
 
-def render_report(engine: Engine, manifest: Manifest) -> str:
+def render_report(engine: Engine, manifest: Manifest, private: Mapping[int, str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("counterfoil.analytics.evidence"),
         autoescape=True,
@@ -39,6 +57,14 @@ def render_report(engine: Engine, manifest: Manifest) -> str:
     listed = f"SELECT seq FROM chosen WHERE decision = 'DENY' OR NOT {denials_only} ORDER BY seq LIMIT {LISTED_ROWS}"
     return environment.get_template("report.html").render(
         manifest=manifest,
+        claim=claim(manifest),
+        private=private,
+        people=engine.records(
+            f"SELECT on_behalf_of, {_COUNTS}, list_sort(list(DISTINCT agent_id))[:{LISTED_AGENTS}] AS agents, "
+            "count(DISTINCT agent_id) AS agent_count, count(*) OVER () AS total FROM chosen JOIN roots USING (task_id) "
+            f"WHERE seq >= rooted_seq GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {LISTED_AGENTS}"
+        ),
+        story={title: _story(engine, types) for title, types in _STORY.items()},
         checkpoint=engine.contents.checkpoint.note.splitlines(),
         keys=[str(period.key) for period in engine.contents.chain.keys],
         permission_only=PERMISSION_ONLY,
@@ -52,16 +78,22 @@ def render_report(engine: Engine, manifest: Manifest) -> str:
             f"SELECT agent_id, {_COUNTS} FROM chosen "
             f"GROUP BY 1 ORDER BY denied DESC, allowed DESC, 1 LIMIT {LISTED_AGENTS}"
         ),
-        revocations=engine.records(
-            f"SELECT *, count(*) OVER () AS total FROM revocations "
-            f"WHERE seq IN (FROM proven) ORDER BY seq LIMIT {LISTED_ROWS}"
-        ),
         decisions=engine.records(f"FROM decisions WHERE seq IN ({listed}) ORDER BY seq"),
     )
 
 
+def _story(engine: Engine, types: str) -> list[Json]:
+    return engine.records(
+        "SELECT seq, coalesce((detail ->> 'source_time')::TIMESTAMPTZ, time) AS time, agent_id, task_id, actor, "
+        f"reason, {_SAID} AS said, count(*) OVER () AS total FROM stored WHERE type IN ({types}) "
+        f"AND seq IN (FROM proven) ORDER BY seq NOT IN (SELECT seq FROM chosen), seq LIMIT {LISTED_ROWS}"
+    )
+
+
 def _chart(engine: Engine) -> Json | None:
-    (span,) = engine.records("SELECT epoch(min(time)) AS first, epoch(max(time)) AS last FROM chosen")
+    (span,) = engine.records(
+        "SELECT epoch(min(time)) AS first, epoch(max(time)) AS last FROM chosen WHERE decision IS NOT NULL"
+    )
     if span["first"] is None:
         return None
     step = next((step for step in _STEPS if (span["last"] - span["first"]) / step < MOST_BARS), max(_STEPS))

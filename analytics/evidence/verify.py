@@ -3,7 +3,7 @@
 1. The key history follows from a trusted key, and its last key signed the checkpoint and the manifest.
 2. The bundle holds the files that the manifest names, unchanged, and no others.
 3. Every entry is signed, and in the checkpoint's tree: by its own proof, or in an unbroken run between two.
-4. The CSV is exactly the bundle's decisions that the filter and the sample pick.
+4. The CSV is exactly the bundle's events that the filter and the sample pick, and their grants and approvals are there.
 5. Complete only: the run reaches past both ends of the period.
 """
 
@@ -20,18 +20,24 @@ from pathlib import Path
 import msgspec
 
 from counterfoil.analytics.evidence import manifest as names
-from counterfoil.analytics.evidence.manifest import Manifest, Proof
-from counterfoil.analytics.output.tables import csv_cell
-from counterfoil.analytics.questions.filters import DECISION_COLUMNS, PERMISSION_ONLY
+from counterfoil.analytics.evidence.manifest import Manifest, Proof, claim
+from counterfoil.analytics.evidence.rows import Row, Rows
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY
 from counterfoil.ledger.errors import InvalidInput, Tampered, Unavailable, UnknownKey, Unsupported
 from counterfoil.ledger.format import merkle
 from counterfoil.ledger.format.chain import Chain
 from counterfoil.ledger.format.checkpoint import Checkpoint
-from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, Event, bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.format.entry import (
+    MAX_ENTRY_BYTES,
+    Event,
+    PrivatePart,
+    bad_signature,
+    is_signed_by,
+    parse_entry,
+)
 from counterfoil.ledger.format.notes import Note, VerifierKey, encode_base64
 from counterfoil.ledger.verify.verifier import UNPINNED, Examiner, Verdict
-from counterfoil.projections.events.base import data_of
-from counterfoil.projections.events.deciding import DECISIONS, DecisionMade
+from counterfoil.projections.history.delegation import Named
 
 MAX_SMALL_FILE_BYTES = 1_000_000
 MAX_FILE_BYTES = 16 * 2**30
@@ -79,22 +85,26 @@ class _Check:
     def __init__(self, bundle: zipfile.ZipFile, verdict: Verdict, examiner: Examiner | None) -> None:
         self._bundle, self._verdict, self._examiner = bundle, verdict, examiner
         self._keys = Chain()
-        self._matched = 0
+        self._matched = self._unplaced = self._private_parts = 0
         self._run_ends_at = ""
 
     def run(self, trusted: Sequence[VerifierKey]) -> None:
         verdict = self._verdict
-        self._check_names()
+        self._check_names(all_known=False)
         self._checkpoint = Checkpoint.parse(self._small(names.CHECKPOINT).decode())
         verdict.size, verdict.origin = self._checkpoint.size, self._checkpoint.origin
         self._manifest = manifest = self._signed_manifest(trusted)
+        self._rows = Rows(manifest)
+        self._check_names(all_known=True)
         rows = self._check_csv()
         for name in names.FILES:
             with self._bundle.open(name) as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != manifest.files.get(name):  # type: ignore[call-overload]
                     raise Tampered(f"{name} is not the file that the manifest was signed for.")
         if rows != manifest.rows or (self._matched != manifest.matched and (manifest.range or not manifest.sample)):
-            raise Tampered("The manifest's count of decisions is not the bundle's.")
+            raise Tampered(f"The manifest's count of {manifest.of} is not the bundle's.")
+        if self._private_parts != manifest.private_parts:
+            raise Tampered("The manifest's count of private parts is not the bundle's.")
         if self._examiner and self._derives:
             self._examiner.finish()
         verdict.root = encode_base64(self._checkpoint.root)
@@ -102,10 +112,11 @@ class _Check:
             "kind": "complete" if manifest.range else "selection",
             **{
                 name: msgspec.to_builtins(getattr(manifest, name))
-                for name in ("filter", "sample", "range", "rows", "matched")
+                for name in ("format", "of", "filter", "sample", "range", "rows", "matched", "private_parts")
             },
             "as_of": {"seq": manifest.as_of_seq, "time": manifest.as_of_time},
             "derived_again": self._derives,
+            "claim": claim(manifest),
         }
         verdict.warnings = [UNPINNED] * (not trusted) + self._limits() + [PERMISSION_ONLY]
 
@@ -128,19 +139,30 @@ class _Check:
                 f"The bundle stops at event {manifest.as_of_seq}, at {end}, which is before its period ends. "
                 f"It shows nothing of later events, of which the log already had {later:,}."
             )
+        where = manifest.filter
+        if (where.agent_id or where.task_id) and not where.with_delegates:
+            limits.append("It lists only what names this agent or task, and not what was done under sub-tasks.")
+        if self._unplaced:
+            limits.append(
+                f"Events of the period that cannot be shown to lie outside the tree of tasks: {self._unplaced:,}. "
+                "No grant here places them. A complete bundle from the start of the log settles that."
+            )
+        limits += [f"Its maker says: {caveat}" for caveat in manifest.caveats]
         if not manifest.matched:
             limits.append("Nothing matches. Read the filter closely: a misspelt name matches nothing too.")
         if self._examiner and not self._derives:
             limits.append("Decisions were not derived again: that needs a complete bundle from the start of the log.")
         return limits
 
-    def _check_names(self) -> None:
+    def _check_names(self, all_known: bool) -> None:
+        """A later format may have other files, so the rest are looked for once the manifest has been read."""
         found, expected = self._bundle.namelist(), [names.MANIFEST, names.SIGNATURE, *names.FILES]
         if not set(found) & set(expected):
             raise InvalidInput(
                 "That zip file is not an evidence bundle. Check the bundle as it was written, not zipped again."
             )
-        if sorted(found) != sorted(expected):
+        needed = {names.MANIFEST, names.SIGNATURE, names.CHECKPOINT, names.KEYS}
+        if sorted(found) != sorted(expected) if all_known else not needed <= set(found):
             odd = sorted(set(found) ^ set(expected)) or ["a repeated name"]
             raise Tampered(f"The bundle's files are not those of a bundle. Missing or added: {', '.join(odd[:5])}.")
         for member in self._bundle.infolist():
@@ -171,7 +193,7 @@ class _Check:
             raise Tampered("The manifest is not the one that was signed.")
         if trusted:
             keys.require_anchor(trusted)
-        if msgspec.json.decode(text, type=_Versioned).format != names.FORMAT:
+        if msgspec.json.decode(text, type=_Versioned).format not in range(1, names.FORMAT + 1):
             raise Unsupported("The bundle is in a later format. Upgrade Counterfoil to check it.")
         manifest = msgspec.json.decode(text, type=Manifest)
         if manifest.origin != keys.key.name or not 0 <= manifest.as_of_seq < self._checkpoint.size:
@@ -181,32 +203,47 @@ class _Check:
     def _check_csv(self) -> int:
         with self._bundle.open(names.CSV) as file:
             rows, count = _rows(io.TextIOWrapper(file, "utf-8", newline="")), 0
-            if next(rows, None) != list(DECISION_COLUMNS):
+            if next(rows, None) != list(self._rows.columns):
                 raise Tampered(f"{names.CSV} does not begin with the right columns.")
             for count, (row, expected) in enumerate(zip_longest(rows, self._picked()), 1):
-                if row != expected:
-                    due = f", by which it should state event {expected[0]}" if expected else ""
+                if expected and expected.lacks:
+                    raise Tampered(
+                        f"The {expected.lacks} behind event {expected.seq} is not in the bundle.", expected.seq
+                    )
+                if row != (expected and expected.cells):
+                    due = f", by which it should state event {expected.seq}" if expected else ""
                     raise Tampered(f"Row {count + 1} of {names.CSV} does not agree with the entries{due}.")
         return count
 
-    def _picked(self) -> Iterator[list[str]]:
-        sample = self._manifest.sample
-        if sample is None or self._manifest.range is None:
+    def _picked(self) -> Iterator[Row]:
+        """A selection may hold more that match than were drawn, as part of the story. Their ranks are higher."""
+        if (sample := self._manifest.sample) is None:
             return self._matching()
-        drawn = heapq.nsmallest(sample.size, self._matching(), key=lambda row: sample.rank(int(row[0])))
-        return iter(sorted(drawn, key=lambda row: int(row[0])))
+        return iter(sorted(heapq.nsmallest(sample.size, self._matching(), key=lambda row: sample.rank(row.seq))))
 
-    def _matching(self) -> Iterator[list[str]]:
+    def _matching(self) -> Iterator[Row]:
+        where, rows, span = self._manifest.filter, self._rows, self._manifest.range
         for event in self._events():
-            if event.type in DECISIONS and self._manifest.filter.matches(event, made := data_of(event, DecisionMade)):
+            if (named := rows.see(event)) is None:
+                continue
+            if where.matches(event, named, rows.delegation):
                 self._matched += 1
-                yield [csv_cell(getattr(event if hasattr(event, name) else made, name)) for name in DECISION_COLUMNS]
+                yield rows.row(event, named)
+            elif span and where.follows_delegation and where.period().matches(event, named, rows.delegation):
+                self._place(event, named, from_start=span[0] == 0)
+
+    def _place(self, event: Event, named: Named, from_start: bool) -> None:
+        """Leaving out a grant must not be a way to leave out what was done under it."""
+        if self._rows.lacks_grant(named):
+            raise Tampered(f"The grant behind event {event.seq} is not in the bundle.", event.seq)
+        placed = named.task_id in self._rows.delegation.lines or named.code == "task_unknown" or not named.agent_id
+        self._unplaced += not (placed or from_start)
 
     def _events(self) -> Iterator[Event]:
         """Each entry's event. Those of the run are proved only when the last has been reached."""
         manifest, checkpoint = self._manifest, self._checkpoint
         first, last = manifest.range or (0, -1)
-        proofs = (msgspec.json.decode(line, type=Proof) for line in self._lines(names.PROOFS))
+        proofs = (msgspec.json.decode(line, type=Proof) for line in self._lines(names.PROOFS, MAX_SMALL_FILE_BYTES))
         proof, previous, run = next(proofs, None), -1, _Run(manifest)
         for entry in self._lines(names.ENTRIES):
             event = parse_entry(entry, None)
@@ -216,6 +253,9 @@ class _Check:
             previous, path = seq, None
             if proof and proof.seq == seq:
                 merkle.check_inclusion(leaf, seq, checkpoint.size, path := proof.hashes, checkpoint.root)
+                if proof.salt is not None or proof.private is not None:
+                    PrivatePart(seq, proof.salt or b"", (proof.private or "").encode()).check(event)
+                    self._private_parts += 1
                 proof = next(proofs, None)
             elif not first < seq < last:
                 raise Tampered(f"Entry {seq} has no proof.", seq)
@@ -237,9 +277,9 @@ class _Check:
             raise Tampered(f"{name} is over {MAX_SMALL_FILE_BYTES:,} bytes.")
         return data
 
-    def _lines(self, name: str) -> Iterator[bytes]:
+    def _lines(self, name: str, longest: int = MAX_ENTRY_BYTES) -> Iterator[bytes]:
         with self._bundle.open(name) as file:
-            while line := file.readline(MAX_ENTRY_BYTES + 2):
+            while line := file.readline(longest + 2):
                 yield line.removesuffix(b"\n")
 
 

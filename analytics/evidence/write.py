@@ -3,122 +3,125 @@
 import hashlib
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import msgspec
 
-from counterfoil.analytics.answers import About
 from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.evidence import manifest as names
-from counterfoil.analytics.evidence.manifest import Manifest, Proof, Sample
-from counterfoil.analytics.evidence.report import render_report
+from counterfoil.analytics.evidence import story
+from counterfoil.analytics.evidence.manifest import Manifest, Population, Proof, Sample
+from counterfoil.analytics.evidence.report import LISTED_ROWS, render_report
+from counterfoil.analytics.evidence.rows import Rows
 from counterfoil.analytics.output.tables import Table, write_csv
-from counterfoil.analytics.questions import states
-from counterfoil.analytics.questions.filters import DECISION_COLUMNS, Filter
-from counterfoil.analytics.questions.history import doubts
+from counterfoil.analytics.questions.filters import Filter
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
+from counterfoil.ledger.format.entry import Event, parse_entry
+from counterfoil.ledger.store import Store
 from counterfoil.ledger.store.tree import TreeReader
-
-_KEY_EVENTS = "type IN ('log.created', 'log.key_rotated')"
-
-# Beside the decisions go the events that they rest on, and the key history.
-_PROVEN = f"""
-SELECT seq FROM chosen
-UNION SELECT seq FROM stored WHERE {_KEY_EVENTS}
-    OR (starts_with(type, 'task.') AND task_id IN (FROM needed))
-    OR (starts_with(type, 'agent.') AND agent_id IN (
-        SELECT agent_id FROM chosen UNION SELECT actor[7:] FROM chosen WHERE starts_with(actor, 'agent:')
-        UNION SELECT agent_id FROM issued WHERE task_id IN (FROM needed)))
-    OR (starts_with(type, 'contract.') AND coalesce(action, detail -> 'terms' ->> 'action') IN (
-        SELECT action FROM decisions WHERE seq IN (SELECT seq FROM chosen)))
-    OR (type = 'answer.undelivered' AND seq IN (SELECT reported_seq FROM undelivered JOIN chosen USING (seq)))
-    OR seq IN ($first, $last)
-"""
-
-_CSV_ROWS = "FROM decisions WHERE seq >= $low AND seq < $high AND seq IN (SELECT seq FROM chosen) ORDER BY seq"
 
 # One entry on each side of the period shows that nothing in it lies outside the run.
 _RANGE = """
-SELECT coalesce(max(seq) FILTER (time < $since::TIMESTAMPTZ), 0) AS first,
-       coalesce(min(seq) FILTER (time > $until::TIMESTAMPTZ), max(seq)) AS last
+SELECT coalesce(max(seq) FILTER (time < $since::TIMESTAMPTZ), 0),
+       coalesce(min(seq) FILTER (time > $until::TIMESTAMPTZ), max(seq))
 FROM stored
 """
 
+_ENTRIES = """
+SELECT seq, entry, seq IN (FROM proven) AS has_proof, seq IN (SELECT seq FROM chosen) FROM stored
+WHERE seq >= $low AND seq < $high AND (has_proof OR seq BETWEEN $first AND $last) ORDER BY seq
+"""
 
-def write_bundle(
-    engine: Engine, tree: TreeReader, where: Filter, complete: bool, sample: Sample | None, path: Path
-) -> About:
-    if where.since and where.since > engine.point.time:
-        raise InvalidInput(f"The period begins after {engine.point.time}, so the log can say nothing of it.")
-    matched = _choose(engine, where, sample)
-    span = (
-        engine.records(_RANGE, {"since": where.since, "until": where.until})[0]
-        if complete
-        else {"first": -1, "last": -1}
-    )
-    states.need_tasks(engine, "SELECT DISTINCT task_id FROM chosen", {})
-    engine.connection.execute(f"CREATE TABLE proven AS {_PROVEN}", span)
-    checkpoint, point = tree.checkpoint, engine.point
-    manifest = Manifest(
-        format=names.FORMAT,
-        origin=checkpoint.origin,
-        as_of_seq=point.seq,
-        as_of_time=point.time,
-        filter=where,
-        sample=sample,
-        range=(span["first"], span["last"]) if complete else None,
-        matched=matched,
-        rows=engine.value("SELECT count(*) FROM chosen"),
-        files={},
-    )
+
+class Order(NamedTuple):
+    where: Filter
+    of: Population = "decisions"
+    complete: bool = False
+    sample: Sample | None = None
+    private: Sequence[int] = ()
+    with_private: bool = False
+
+
+def write_bundle(engine: Engine, store: Store, order: Order, path: Path) -> Json:
+    where, point, checkpoint = order.where, engine.point, engine.contents.checkpoint
+    if where.since and where.since > point.time:
+        raise InvalidInput(f"The period begins after {point.time}, so the log can say nothing of it.")
+    for seq in order.private:
+        if not engine.value("SELECT private FROM stored WHERE seq = ?", [engine.resolve(str(seq)).seq]):
+            raise InvalidInput(f"Event {seq} has no private part.")
+    ((first, last),) = engine.rows(_RANGE, {"since": where.since, "until": where.until})
+    span = (first, last) if order.complete else None
+    manifest = Manifest(names.FORMAT, checkpoint.origin, *point, where, order.sample, span, 0, 0, {}, order.of)
+    story.choose(engine, manifest)
+    story.surround(engine, manifest, list(order.private))
+    if order.of == "revocations" and where.who().given():
+        text = "Revocations of API keys are not listed, nor those of tasks or agents above these, which may end them."
+        engine.caveat("revocations_left_out", text)
     with (
         tempfile.TemporaryDirectory() as name,
         zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle,
     ):
-        folder = Path(name)
-        (folder / names.CHECKPOINT).write_bytes(checkpoint.note.encode())
-        # The whole key history, even past the answer's last event, since the checkpoint may be later.
-        keys = [tree.proven_entry(period.named_at)[0] + b"\n" for period in engine.contents.chain.keys]
-        (folder / names.KEYS).write_bytes(b"".join(keys))
-        with (folder / names.ENTRIES).open("wb") as entries, (folder / names.PROOFS).open("wb") as proofs:
-            for seq, entry, proven in _entries(engine, span):
-                entries.write(entry + b"\n")
-                if proven:
-                    proofs.write(msgspec.json.encode(Proof(seq, tree.prove(seq, entry).hashes)) + b"\n")
-        with (folder / names.CSV).open("wb") as file:
-            write_csv(Table([(name, "") for name in DECISION_COLUMNS], engine.in_stretches(_CSV_ROWS, {})), file)
-        (folder / names.REPORT).write_bytes(render_report(engine, manifest).encode())
+        folder, writer = Path(name), _Writer(engine, store, order, manifest)
+        writer.write(folder)
+        manifest.caveats = [caveat["text"] for caveat in engine.stated()["caveats"]]
+        (folder / names.REPORT).write_bytes(render_report(engine, manifest, writer.shown).encode())
         for member in names.FILES:
             with (folder / member).open("rb") as written:
                 manifest.files[member] = hashlib.file_digest(written, "sha256").hexdigest()
             bundle.write(folder / member, member)
         bundle.writestr(names.MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    about: About = {"kind": "complete" if complete else "selection", "filter": where.given(), "matched": matched}
-    about["notes"] = doubts(engine, where)
-    if manifest.range:
-        about["notes"].append(
-            "To be complete, it discloses every event from {} to {}, whoever's it is.".format(*manifest.range)
-        )
-    return {**about, "rows": manifest.rows, "verifier_key": str(engine.contents.chain.key)}
-
-
-def _choose(engine: Engine, where: Filter, sample: Sample | None) -> int:
-    condition, parameters = where.sql()
-    matched = int(engine.value(f"SELECT count(*) FROM decisions WHERE {condition}", parameters))
-    columns = "seq, time, agent_id, task_id, actor, decision, reason"
-    sql = f"CREATE TABLE chosen AS SELECT {columns} FROM decisions WHERE {condition}"
-    if sample:
-        sql += f" ORDER BY sha256($seed || chr(10) || seq) LIMIT {sample.size:d}"
-        parameters["seed"] = sample.seed
-    engine.connection.execute(sql, parameters)
-    return matched
-
-
-def _entries(engine: Engine, span: Json) -> Iterator[tuple[int, bytes, bool]]:
-    sql = (
-        "SELECT seq, entry, seq IN (FROM proven) AS has_proof FROM stored "
-        "WHERE seq >= $low AND seq < $high AND (has_proof OR seq BETWEEN $first AND $last) ORDER BY seq"
+    notes = [f"To be complete, it discloses every event from {first} to {last}, whoever's it is."] * order.complete
+    notes += [f"Private parts disclosed: {manifest.private_parts:,}. An erasure will not reach this copy."] * bool(
+        manifest.private_parts
     )
-    return ((seq, entry.encode(), proven) for seq, entry, proven in engine.in_stretches(sql, span))
+    about = {"kind": "complete" if span else "selection", "of": order.of, "filter": where.given(), "notes": notes}
+    return {**about, "matched": manifest.matched, "rows": manifest.rows, "verifier_key": str(engine.contents.chain.key)}
+
+
+class _Writer:
+    def __init__(self, engine: Engine, store: Store, order: Order, manifest: Manifest) -> None:
+        self.shown: dict[int, str] = {}  # the first private parts, for the report
+        self._engine, self._store, self._order, self._manifest = engine, store, order, manifest
+        self._tree, self._rows = TreeReader(store, engine.contents.checkpoint), Rows(manifest)
+        self._gone = 0
+
+    def write(self, folder: Path) -> None:
+        (folder / names.CHECKPOINT).write_bytes(self._tree.checkpoint.note.encode())
+        # The whole key history, even past the answer's last event, since the checkpoint may be later.
+        keys = [self._tree.proven_entry(period.named_at)[0] + b"\n" for period in self._engine.contents.chain.keys]
+        (folder / names.KEYS).write_bytes(b"".join(keys))
+        with (
+            (folder / names.ENTRIES).open("wb") as entries,
+            (folder / names.PROOFS).open("wb") as proofs,
+            (folder / names.CSV).open("wb") as listed,
+        ):
+            write_csv(Table([(name, "") for name in self._rows.columns], self._listed(entries, proofs)), listed)
+        if self._gone:
+            text = f"Private parts that were asked for, and have been erased or were not restored: {self._gone:,}."
+            self._engine.caveat("private_parts_gone", text, self._gone)
+
+    def _listed(self, entries: IO[bytes], proofs: IO[bytes]) -> Iterator[list[object]]:
+        first, last = self._manifest.range or (-1, -1)
+        for seq, text, proven, chosen in self._engine.in_stretches(_ENTRIES, {"first": first, "last": last}):
+            event = parse_entry(entry := text.encode(), seq)
+            entries.write(entry + b"\n")
+            if proven:
+                proofs.write(msgspec.json.encode(self._proof(event, entry)) + b"\n")
+            if (named := self._rows.see(event)) and chosen:
+                yield self._rows.row(event, named).values
+
+    def _proof(self, event: Event, entry: bytes) -> Proof:
+        seq, hashes = event.seq, self._tree.prove(event.seq, entry).hashes
+        if not (event.private and (self._order.with_private or seq in self._order.private)):
+            return Proof(seq, hashes)
+        if (part := next(self._store.private_parts(seq, seq + 1), None)) is None:
+            self._gone += 1
+            return Proof(seq, hashes)
+        part.check(event)
+        self._manifest.private_parts += 1
+        if len(self.shown) < LISTED_ROWS:
+            self.shown[seq] = part.part.decode()
+        return Proof(seq, hashes, part.salt, part.part.decode())

@@ -68,5 +68,5 @@ def _activity(row: Json, origin: str) -> Json:
         "api": {"operation": row["action"]},
         "resources": [{"uid": row["resource"]}],
         "authorizations": [{"decision": "Allowed" if allowed else "Denied", "policy": {"uid": row["task_id"]}}],
-        "unmapped": {"seq": row["seq"]},
+        "unmapped": {name: row[name] for name in ("seq", "on_behalf_of", "root_task_id") if row.get(name) is not None},
     }

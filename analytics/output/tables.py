@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from counterfoil.analytics.answers import Column, Rows
+from counterfoil.analytics.answers import Column, Page
 from counterfoil.ledger.format.times import format_time
 
 # What makes a spreadsheet run a cell as a formula, full-width forms included, or is our own escape.
@@ -45,7 +45,7 @@ class Table(NamedTuple):
             yield values
 
 
-def page_of(table: Table, limit: int) -> Rows:
+def page_of(table: Table, limit: int) -> Page:
     """The first rows, for a screen, and whether there are more."""
     rows = list(islice(table.values(), limit + 1))
     columns: list[Column] = [

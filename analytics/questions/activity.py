@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from counterfoil.analytics.engines.duck import Engine
-from counterfoil.analytics.questions.filters import Filter
+from counterfoil.analytics.questions.filters import REFUSED, Filter
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds, format_time, parse_time
 
@@ -26,7 +26,7 @@ def histogram(engine: Engine, where: Filter) -> Json:
     condition, parameters = where.sql()
     sql = (
         f"SELECT epoch_us(time) // {step * 10**6:d}, count(*) FILTER (decision = 'ALLOW'), "
-        f"count(*) FILTER (decision <> 'ALLOW') FROM decisions WHERE {condition} GROUP BY 1"
+        f"count(*) FILTER (decision <> 'ALLOW') FROM decided WHERE {condition} GROUP BY 1"
     )
     counts = {number: (allowed, denied) for number, allowed, denied in engine.rows(sql, parameters)}
     bars: list[Json] = []
@@ -42,7 +42,7 @@ def histogram(engine: Engine, where: Filter) -> Json:
 def denial_reasons(engine: Engine, where: Filter) -> list[Json]:
     condition, parameters = where.sql()
     return engine.records(
-        "SELECT code, min(reason) AS reason, count(*) AS denials FROM decisions "
+        "SELECT code, min(reason) AS reason, count(*) AS denials FROM decided "
         f"WHERE decision = 'DENY' AND {condition} GROUP BY code ORDER BY denials DESC, code",
         parameters,
     )
@@ -54,18 +54,22 @@ def agents_to_watch(engine: Engine, where: Filter) -> list[Json]:
     return engine.records(
         f"""
         WITH denials AS (
-            SELECT seq, time, code, if(starts_with(actor, 'agent:'), actor[7:], agent_id) AS agent_id
-            FROM decisions WHERE decision = 'DENY' AND {condition}
+            SELECT seq, time, code, task_id, if(starts_with(actor, 'agent:'), actor[7:], agent_id) AS agent_id
+            FROM decided WHERE {REFUSED} AND {condition}
         ), windows AS (
             SELECT agent_id, count(*) AS denials, max(time) AS last_time, list(DISTINCT code) AS codes,
-                   count(*) FILTER (code = 'agent_revoked') AS late
-            FROM denials GROUP BY agent_id, epoch_us(time) // {BURST_SECONDS * 10**6:d}
+                   count(*) FILTER (code = 'agent_revoked' OR seq > ended_seq) AS late
+            FROM denials
+            LEFT JOIN (SELECT task_id, min(ended_seq) AS ended_seq FROM tasks WHERE status = 'revoked' GROUP BY 1)
+            USING (task_id)
+            GROUP BY agent_id, epoch_us(time) // {BURST_SECONDS * 10**6:d}
         ), totals AS (
             SELECT agent_id, sum(denials)::BIGINT AS denials, max(denials) AS burst, max(last_time) AS last_time,
                    len(list_distinct(flatten(list(codes)))) AS reasons, sum(late)::BIGINT AS after_revocation
             FROM windows GROUP BY agent_id
         )
-        SELECT totals.*, coalesce(status, 'unknown') AS status FROM totals LEFT JOIN agents USING (agent_id)
+        SELECT totals.*, coalesce(status, 'unknown') AS status, count(*) OVER () AS total
+        FROM totals LEFT JOIN agents USING (agent_id)
         ORDER BY after_revocation > 0 DESC, reasons DESC, burst DESC, denials DESC, agent_id LIMIT {WATCHED_AGENTS}
         """,
         parameters,

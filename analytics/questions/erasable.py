@@ -1,12 +1,26 @@
-"""Which private parts an erasure picks, and which of them a legal hold keeps."""
+"""Which private parts an erasure picks, which a legal hold keeps, and what it cannot reach.
 
-from collections.abc import Sequence
+The archive suggests. Each event that it picks, and all that a hold rests on, is read again from the log and verified.
+"""
 
-from counterfoil.analytics.archive.segments import literal
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+
 from counterfoil.analytics.engines.duck import Engine, Select
-from counterfoil.analytics.questions.filters import Filter, Parameters
-from counterfoil.analytics.questions.states import DESCENDANTS, index_tasks
+from counterfoil.analytics.questions.filters import Filter
+from counterfoil.ledger.errors import NotFound, Unavailable
+from counterfoil.ledger.format.canonical import Json
+from counterfoil.ledger.format.chain import Chain
+from counterfoil.ledger.format.entry import Event, bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.store import Store
+from counterfoil.projections.events.base import data_of
 from counterfoil.projections.events.oversight import Hold
+from counterfoil.projections.history.delegation import Delegation, Named
+from counterfoil.projections.history.holds import Coverage
+
+AT_ONCE = 2_000
+EXAMPLES = 10
 
 # Events about an API key name the key, and not its agent.
 _OWN_KEYS = """seq IN (
@@ -14,31 +28,96 @@ _OWN_KEYS = """seq IN (
 )"""
 
 
-def erasable(engine: Engine, where: Filter, seqs: Sequence[int], holds: Sequence[Hold]) -> Select:
-    """Rows of ``seq`` and the id of a hold on it, if any. Every given selector must match."""
-    engine.require_agent(where.agent_id)
-    index_tasks(engine)
-    condition, parameters = _concerning(where, _OWN_KEYS)
+class _OfKey(Named, frozen=True):
+    key_id: str | None = None
+
+
+def erasable(
+    engine: Engine, store: Store, where: Filter, seqs: Sequence[int], keys: Sequence[str], holds: Sequence[Hold]
+) -> Select:
+    """Rows of ``seq`` and the id of a hold on it, if any. Every selector must match. ``keys`` are the agent's."""
+    condition, parameters = where.period().sql()
     if seqs:
         engine.resolve(str(max(seqs)))
         condition += f" AND seq IN ({', '.join(f'{seq:d}' for seq in seqs)})"
-    engine.connection.execute(
-        "CREATE TABLE picked AS SELECT seq, time, actor, agent_id, task_id, NULL::VARCHAR AS hold_id "
-        f"FROM stored WHERE private IS NOT NULL AND {condition}",
-        parameters,
+    if where.agent_id:
+        own, names = where.who().sql()
+        _say_where_else(engine, where.agent_id)
+        condition, parameters = f"{condition} AND ({own} OR {_OWN_KEYS})", parameters | names
+    sql = (
+        f"SELECT seq FROM stored WHERE seq >= $low AND seq < $high AND private IS NOT NULL AND {condition} ORDER BY seq"
     )
-    for hold in holds:  # a hold errs on the side of keeping, so it takes in what the agent delegated
-        covered = Filter(agent_id=hold.agent_id, since=hold.since, until=hold.until)
-        condition, parameters = _concerning(covered, f"{_OWN_KEYS} OR task_id IN ({DESCENDANTS})")
-        engine.connection.execute(
-            f"UPDATE picked SET hold_id = {literal(hold.hold_id)} WHERE hold_id IS NULL AND {condition}", parameters
+    suggested = (seq for (seq,) in engine.in_stretches(sql, parameters))
+    picked = (_confirmed(engine, store, seq, where, seqs, keys) for seq in suggested)
+    engine.load("picked", {"seq": "BIGINT", "hold_id": "VARCHAR"}, _with_holds(engine, store, picked, holds))
+    if seqs or where.agent_id:
+        _say_what_stays(engine, condition, parameters)
+    return Select("FROM picked", about={"filter": where.given()})
+
+
+def _confirmed(
+    engine: Engine, store: Store, seq: int, where: Filter, seqs: Sequence[int], keys: Sequence[str]
+) -> Event:
+    event = parse_entry(entry := store.entry(seq) or b"", seq)
+    if event.seq != seq or not is_signed_by(entry, engine.contents.chain.key_of(seq)):
+        raise bad_signature(seq)
+    named = data_of(event, _OfKey)
+    asked = where.period() if event.type.startswith("api_key.") and named.key_id in keys else where
+    if (seqs and seq not in seqs) or not asked.matches(event, named, Delegation()):
+        raise Unavailable(f"The archive misstates event {seq}, so nothing was erased. `counterfoil verify` mends it.")
+    return event
+
+
+def _with_holds(engine: Engine, store: Store, picked: Iterator[Event], holds: Sequence[Hold]) -> Iterator[Json]:
+    with closing(Coverage()) as coverage:
+        # To know that a grant has no held agent below it, no event can be left unread.
+        if whole := any(hold.agent_id for hold in holds):
+            chain, checkpoint = Chain(), engine.contents.checkpoint
+            for entry in store.entries(0, checkpoint.size):
+                coverage.note(chain.add(entry))
+            chain.confirm(checkpoint)
+        while events := list(islice(picked, AT_ONCE)):
+            for event in () if whole else events:
+                coverage.note(event)
+            kept = coverage.kept([event.seq for event in events], holds)
+            yield from ({"seq": event.seq, "hold_id": kept.get(event.seq, [None])[0]} for event in events)
+
+
+def _listed(engine: Engine, condition: str, parameters: Json) -> tuple[int, str]:
+    ((count, seqs),) = engine.rows(f"SELECT count(*), min(seq, {EXAMPLES}) FROM stored WHERE {condition}", parameters)
+    return count, ", ".join(map(str, sorted(seqs or ()))) + ", …" * (count > EXAMPLES)
+
+
+def _say_where_else(engine: Engine, name: str) -> None:
+    mentions = "agent_id IS DISTINCT FROM $name AND contains(lower(coalesce(detail, resource)), lower($name))"
+    count, seqs = _listed(engine, f"NOT starts_with(type, 'api_key.') AND {mentions}", {"name": name})
+    text = f"That name also stands signed in other events, which cannot be erased: {seqs}."
+    try:
+        engine.require("agent_id", name)
+    except NotFound as error:
+        raise NotFound(f"{error} {text}" if count else str(error)) from None
+    if count:
+        engine.caveat("signed_elsewhere", text, count)
+    if engine.value(
+        "SELECT 1 FROM delegation WHERE agent_id <> $name AND list_contains(holders, $name)", {"name": name}
+    ):
+        engine.caveat(
+            "delegates_left_out", "The private parts of its delegates' calls are not selected. Name each agent."
         )
-    return Select("SELECT seq, hold_id FROM picked ORDER BY seq", about={"filter": where.given()})
 
 
-def _concerning(where: Filter, also_the_agents: str) -> tuple[str, Parameters]:
-    period, parameters = where.period().sql()
-    if where.agent_id is None:
-        return period, parameters
-    own, agent = Filter(agent_id=where.agent_id).sql()
-    return f"{period} AND ({own} OR {also_the_agents})", parameters | agent
+def _say_what_stays(engine: Engine, condition: str, parameters: Json) -> None:
+    if not engine.value("SELECT count(*) FROM picked"):
+        engine.caveat(
+            "no_match", "No event that was selected has ever had a private part, so there is nothing to erase."
+        )
+    imported = "type IN ('denial.recorded', 'permit.recorded')"
+    count, seqs = _listed(engine, f"{imported} AND {condition}", parameters)
+    if count:
+        engine.caveat(
+            "signed", f"Imported records are signed whole, so no erasure reaches these events: {seqs}.", count
+        )
+    count, _ = _listed(engine, f"NOT {imported} AND {condition}", parameters)
+    if count:
+        text = f"The entries themselves stay, with their ids, resources and reasons: {count:,} of them."
+        engine.caveat("signed", text, count)

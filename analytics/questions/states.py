@@ -8,7 +8,7 @@ import msgspec
 from counterfoil.analytics.answers import Able, AbleTask, Explained, Replayed
 from counterfoil.analytics.archive.segments import literal
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
-from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Parameters
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.entry import Event, parse_entry
 from counterfoil.projections.events.base import data_of
@@ -71,28 +71,49 @@ def _changes(engine: Engine, last_seq: int) -> Iterator[Event]:
     return (change(*row) for row in engine.rows(sql, [last_seq]))
 
 
-def replay(engine: Engine, agent_id: str | None = None, expired_tasks: int = EXPIRED_TASKS) -> Replayed:
+def replay(engine: Engine, whose: Filter, expired_tasks: int = EXPIRED_TASKS) -> Replayed:
     """Every task that had not expired, and the latest to expire. So the work does not grow with the log."""
-    engine.require_agent(agent_id)
-    own, parameters = "agent_id = coalesce($agent_id, agent_id)", {"agent_id": agent_id}
+    _keep_own_tasks(engine, whose)
+    own = "task_id IN (SELECT task_id FROM own_tasks)"
     need_tasks(
         engine,
         f"(SELECT task_id FROM issued WHERE {own} AND expires_at >= $time) UNION "
         f"(SELECT task_id FROM issued WHERE {own} AND expires_at < $time "
         f"ORDER BY expires_at DESC, seq DESC LIMIT {expired_tasks:d})",
-        {**parameters, "time": engine.point.time},
+        {"time": engine.point.time},
     )
-    past = Replay(_changes(engine, engine.point.seq))
-    left_out = engine.value(f"SELECT count(*) FROM issued WHERE {own} AND task_id NOT IN (FROM needed)", parameters)
-    view = past.view(engine.point.time, agent_id)
-    return cast(Replayed, {**view, "notes": past.warnings(), "older_tasks_left_out": left_out})
+    past = _replayed(engine, engine.point.seq)
+    left_out = engine.value(f"SELECT count(*) FROM issued WHERE {own} AND task_id NOT IN (FROM needed)")
+    tasks = {task_id for (task_id,) in engine.rows(f"FROM needed WHERE {own}")}
+    agents = {name for (name,) in engine.rows("FROM own_agents")} if whose.given() else None
+    view = past.view(engine.point.time, agents, tasks)
+    return cast(Replayed, {**view, "older_tasks_left_out": left_out, **engine.stated()})
+
+
+def _keep_own_tasks(engine: Engine, whose: Filter) -> None:
+    engine.require("agent_id", whose.agent_id)
+    index_tasks(engine)
+    condition, parameters = whose.sql()
+    engine.connection.execute(
+        f"CREATE TABLE own_tasks AS FROM (SELECT *, '' AS actor FROM issued) WHERE {condition}", parameters
+    )
+    engine.connection.execute(
+        "CREATE TABLE own_agents AS SELECT agent_id FROM own_tasks UNION SELECT ?", [whose.agent_id or ""]
+    )
+
+
+def _replayed(engine: Engine, last_seq: int) -> Replay:
+    past = Replay(_changes(engine, last_seq))
+    for warning in past.warnings():
+        engine.caveat("not_understood", warning)
+    return past
 
 
 def who_can(engine: Engine, action: str, resource: str) -> Able:
     """Puts the call to ``decide`` under every task that had not expired."""
     time = engine.point.time
     need_tasks(engine, "SELECT task_id FROM issued WHERE expires_at >= $time", {"time": time})
-    past = Replay(_changes(engine, engine.point.seq))
+    past = _replayed(engine, engine.point.seq)
     able: list[AbleTask] = [
         {**past.task_view(task_id, time), "on_behalf_of": past.state.tasks.lineage(task)[-1].grant.delegator}
         for task_id, task in past.state.tasks.items()
@@ -100,7 +121,7 @@ def who_can(engine: Engine, action: str, resource: str) -> Able:
     ]
     untyped = [f"A resource usually begins with its type, as in repo:{resource}."] * (not able and ":" not in resource)
     untyped += ["The action has a contract, whose guard must pass too."] * (action in past.state.guards.contracts)
-    return {"action": action, "resource": resource, "tasks": able, "notes": untyped + past.warnings()}
+    return cast(Able, {"action": action, "resource": resource, "tasks": able, **engine.stated(untyped)})
 
 
 def explain(engine: Engine, seq: int) -> Explained:
@@ -110,7 +131,7 @@ def explain(engine: Engine, seq: int) -> Explained:
     if event.type not in DECISIONS:
         raise InvalidInput(f"Event {seq} is {event.type}, and no decision. `counterfoil event {seq}` prints it.")
     need_tasks(engine, "SELECT $task_id", {"task_id": data_of(event, DecisionMade).task_id})
-    past = Replay(_changes(engine, seq))
+    past = _replayed(engine, seq)
     undelivered = engine.value("SELECT reported_seq FROM undelivered WHERE seq = ?", [seq])
     notes = [f"The caller was told DENY: see event {undelivered}."] if undelivered else []
     explanation = explain_decision(past, event)
@@ -122,31 +143,42 @@ def explain(engine: Engine, seq: int) -> Explained:
         for one in outcomes
     ]
     notes += [PERMISSION_ONLY] if explanation["decision"] == "ALLOW" and not outcomes else []
-    notes += past.warnings()
+    if more := engine.value("SELECT count(*) FROM outcomes WHERE seq = ?", [seq]) - len(outcomes):
+        engine.caveat(
+            "rows_left_out", f"Later reports of its outcome are left out: {more:,}. The view `outcomes` has all.", more
+        )
     facts = {"delivered": not undelivered, "outcomes": outcomes, "entry": entry, "notes": notes}
     return cast(Explained, {**explanation, **facts})
 
 
-def diff(engine: Engine, first: Point, second: Point, agent_id: str | None) -> Select:
-    """What has another status at ``second`` than at ``first``. The engine must stand at the later of them."""
-    engine.require_agent(agent_id)
-    sql = """
-    WITH things AS (
-        SELECT 'agent' AS kind, agent_id AS id, agent_id, registered_seq AS began, revoked_seq AS ended,
-               'revoked' AS ending, NULL::TIMESTAMPTZ AS expires_at FROM agents
-        UNION ALL SELECT 'task', task_id, agent_id, issued_seq, ended_seq, status, expires_at FROM tasks
-        UNION ALL SELECT 'api_key', key_id, if(role = 'agent', name, NULL), issued_seq, revoked_seq, 'revoked', NULL
-                  FROM api_keys
-    ), statuses AS (
-        SELECT *,
-            CASE WHEN began > $a THEN 'absent' WHEN ended <= $a THEN ending
-                 WHEN expires_at < $a_time::TIMESTAMPTZ THEN 'expired' ELSE 'active' END AS was,
-            CASE WHEN began > $b THEN 'absent' WHEN ended <= $b THEN ending
-                 WHEN expires_at < $b_time::TIMESTAMPTZ THEN 'expired' ELSE 'active' END AS became
-        FROM things
-    )
-    SELECT kind, id, agent_id, was, became, began AS began_seq, ended AS ended_seq
-    FROM statuses WHERE was <> became AND ($agent_id IS NULL OR agent_id = $agent_id) ORDER BY kind, began
+def diff(engine: Engine, first: Point, second: Point, whose: Filter) -> Select:
+    """What has another status at ``second``, where the engine must stand, than at ``first``, and since when.
+
+    A task that expired and was then completed or revoked has a row for each.
     """
-    parameters = {"a": first.seq, "a_time": first.time, "b": second.seq, "b_time": second.time, "agent_id": agent_id}
+    _keep_own_tasks(engine, whose)
+    own = "if(kind = 'task', id IN (SELECT task_id FROM own_tasks), agent_id IN (FROM own_agents))"
+    sql = f"""
+    WITH things AS (
+        SELECT 'agent' AS kind, agent_id AS id, agent_id, registered_seq AS began, registered_at AS began_at,
+               revoked_seq AS ended, revoked_at AS ended_at, 'revoked' AS ending, NULL::TIMESTAMPTZ AS expires_at
+        FROM agents
+        UNION ALL SELECT 'task', task_id, agent_id, issued_seq, issued_at, ended_seq, ended_at, status, expires_at
+        FROM tasks
+        UNION ALL SELECT 'api_key', key_id, if(role = 'agent', name, NULL), issued_seq, issued_at, revoked_seq,
+                         revoked_at, 'revoked', NULL FROM api_keys
+    ), statuses AS (
+        SELECT *, coalesce(expires_at < coalesce(ended_at, $b_time::TIMESTAMPTZ), false) AS expired,
+            CASE WHEN began > $a THEN 'absent' WHEN ended <= $a THEN ending
+                 WHEN expires_at < $a_time::TIMESTAMPTZ THEN 'expired' ELSE 'active' END AS was
+        FROM things WHERE {own if whose.given() else "true"}
+    ), changes AS (
+        SELECT *, was AS before, 'active' AS became, began_at AS time FROM statuses WHERE ended IS NULL AND NOT expired
+        UNION ALL SELECT *, was, 'expired', expires_at FROM statuses WHERE expired AND was IN ('absent', 'active')
+        UNION ALL SELECT *, if(expired, 'expired', was), ending, ended_at FROM statuses WHERE ended > $a
+    )
+    SELECT kind, id, agent_id, before AS was, became, began AS began_seq, ended AS ended_seq, time
+    FROM changes WHERE before <> became ORDER BY kind, began, time
+    """
+    parameters = {"a": first.seq, "a_time": first.time, "b_time": second.time}
     return Select(sql, parameters, {"from": first.place, "to": second.place})

@@ -10,13 +10,12 @@ from counterfoil.analytics.answers import Particulars
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Select
 from counterfoil.analytics.questions import states
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
-from counterfoil.ledger.errors import NotFound
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.events.deciding import DECISIONS, CommitDecided
-from counterfoil.projections.history.audit import ScratchLookups
 from counterfoil.projections.history.counterfactual import Change, Counterfactual
 from counterfoil.projections.rules.shared.guard import Block
 from counterfoil.projections.rules.v1.checks import Question, Ruling
+from counterfoil.projections.state.scratch import ScratchLookups
 
 CAVEAT = (
     "These are the requests that were recorded. What an agent would have done after another answer cannot be known."
@@ -29,15 +28,19 @@ _COLUMNS = {"seq": "BIGINT", "time": "TIMESTAMPTZ", **dict.fromkeys(_TEXTS, "VAR
 
 def what_if(engine: Engine, change: Change, period: Filter, limit: int | None = None) -> Select:
     """With a ``limit`` every flip is counted, but only one row more than that is kept."""
-    engine.require_agent(change.agent_id)
+    engine.require("agent_id", change.agent_id)
     states.index_tasks(engine)
-    if change.task_id and not engine.value("SELECT 1 FROM issued WHERE task_id = ?", [change.task_id]):
-        raise NotFound(f"There is no task {change.task_id}.")
+    engine.require("task_id", change.task_id)
     condition, parameters = _requests_in_reach(engine, change, period)
-    states.need_tasks(engine, f"SELECT DISTINCT task_id FROM decisions WHERE {condition}", parameters)
+    states.need_tasks(engine, f"SELECT DISTINCT task_id FROM decided WHERE {condition}", parameters)
     counts = Counter(replayed=0, newly_denied=0, newly_allowed=0, denied_for_another_reason=0)
     flips = _flips(engine, change, condition, parameters, counts)
     engine.load("flips", _COLUMNS, (flip for number, flip in enumerate(flips) if limit is None or number <= limit))
+    if count := counts["newly_allowed"]:
+        advice = "To take actions away and add none, use --only-action, or `only_actions`."
+        engine.caveat(
+            "widens", f"The change is wider than a grant was: it replaces actions or scope whole. {advice}", count
+        )
     about: Particulars = {"change": msgspec.to_builtins(change), "filter": period.given(), "summary": {**counts}}
     return Select(
         "FROM flips", about={**about, "notes": [CAVEAT, *[ONLY_SHORTER] * bool(change.ttl_seconds), PERMISSION_ONLY]}
@@ -47,7 +50,7 @@ def what_if(engine: Engine, change: Change, period: Filter, limit: int | None = 
 def _requests_in_reach(engine: Engine, change: Change, period: Filter) -> tuple[str, Parameters]:
     """A change reaches the requests of its agent, its tasks and their descendants, and no others."""
     if change.revoked_at and not change.alters_grants:
-        period = Filter(since=max(change.revoked_at, period.since or ""), until=period.until)
+        period = period.but(since=max(change.revoked_at, period.since or ""))
     condition, parameters = period.sql()
     if not (change.agent_id or change.task_id):
         return condition, parameters

@@ -50,7 +50,7 @@ class Experiment(NamedTuple):
 
 
 def what_if_controlled(engine: Engine, where: Filter, experiment: Experiment) -> Select:
-    engine.require_agent(where.agent_id)
+    engine.require("agent_id", where.agent_id)
     clauses: set[tuple[str, str | None]] = set()
     proposals = list(_frozen(engine, where, experiment.lag_seconds, clauses))
     families = sorted({family for _, family in clauses if family})

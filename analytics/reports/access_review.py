@@ -37,8 +37,8 @@ _COLUMNS = {
 _HELD = """
 CREATE TABLE held AS
 SELECT *, min(issued_seq) OVER (PARTITION BY agent_id, allowed_actions, repo, branch, resources, exclusions) AS grant_id
-FROM tasks
-WHERE agent_id = coalesce($agent_id, agent_id) AND issued_at <= coalesce($until::TIMESTAMPTZ, issued_at)
+FROM (SELECT *, issued_seq AS seq, '' AS actor FROM tasks)
+WHERE {whose} AND issued_at <= coalesce($until::TIMESTAMPTZ, issued_at)
   AND least(ended_at, expires_at) >= coalesce($since::TIMESTAMPTZ, issued_at)
 """
 
@@ -56,7 +56,7 @@ WITH used AS (
            max(len(string_split(resource, '/'))) AS segments,
            list_sort(list_distinct(min(DISTINCT resource, {LISTED_RESOURCES}))) AS listed
     FROM (
-        SELECT grant_id, action, resource, count(*) AS calls FROM decisions JOIN served USING (task_id)
+        SELECT grant_id, action, resource, count(*) AS calls FROM decided JOIN served USING (task_id)
         WHERE decision = 'ALLOW'
           AND time BETWEEN coalesce($since::TIMESTAMPTZ, time) AND coalesce($until::TIMESTAMPTZ, time)
         GROUP BY ALL
@@ -73,7 +73,8 @@ SELECT * FROM (
 def access_review(engine: Engine, where: Filter) -> Select:
     parameters = {"since": where.since, "until": where.until}
     index_tasks(engine)
-    engine.connection.execute(_HELD, {**parameters, "agent_id": where.agent_id})
+    whose, names = where.who().sql()
+    engine.connection.execute(_HELD.format(whose=whose), parameters | names)
     engine.connection.execute(_SERVED)
     engine.load("review", _COLUMNS, _rows(engine.rows(_USE, parameters)))
     return Select("FROM review ORDER BY finding = 'fits', agent_id, first_seq", about={"notes": [NOTE]})

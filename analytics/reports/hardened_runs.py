@@ -55,7 +55,7 @@ SELECT *, if(mean_cost IS NULL, NULL, NOT EXISTS (
         AND rival.mean_cost <= own.mean_cost
         AND (rival.success_percent > own.success_percent OR rival.mean_cost < own.mean_cost)
 )) AS on_frontier
-FROM compared own ORDER BY agent_id, list_position(['control', 'non-root', 'high'], level), level
+FROM compared own WHERE {shown} ORDER BY agent_id, list_position(['control', 'non-root', 'high'], level), level
 """
 
 _SOLVABLE = """
@@ -102,7 +102,11 @@ def policy_cost(engine: Engine, where: Filter) -> Select:
         "A failure is a timeout from 95% of its budget; else a wrong result if it exited with 0, or an early stop.",
     ]
     chart: Chart = {"labels": ["agent_id", "level"], "value": "success_percent", "against": "mean_cost"}
-    return Select(_COST, about={"summary": _choose(engine, where), "notes": notes, "chart": chart})
+    # The frontier is among all agents, so the others are dropped only from the rows.
+    summary, (whose, names) = _choose(engine, where.period()), where.who().sql()
+    shown = f"agent_id IN (SELECT agent_id FROM chosen WHERE {whose})"
+    notes += ["The counts of runs, and the frontier, are of all agents."] * bool(names)
+    return Select(_COST.format(shown=shown), names, {"summary": summary, "notes": notes, "chart": chart})
 
 
 def solvability(engine: Engine, where: Filter) -> Select:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from counterfoil.analytics.engines.duck import Engine, Select
-from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY, REFUSED, Filter
 from counterfoil.analytics.reports import hardened_runs
 from counterfoil.analytics.reports.access_review import access_review
+from counterfoil.analytics.reports.unsanctioned import unsanctioned
 
 BURST_DENIALS = 5
 BURST_GAP_SECONDS = 300.0
@@ -30,11 +31,11 @@ def _late_allows(engine: Engine, options: Options) -> Select:
              WHEN ended_seq < seq THEN 'task ended in event ' || ended_seq
              WHEN expires_at < time THEN 'task expired'
              WHEN issued_seq IS NULL OR issued_seq > seq THEN 'no such task' END AS finding
-    FROM (FROM decisions WHERE decision = 'ALLOW' AND {condition}) allowed
+    FROM (FROM decided WHERE decision = 'ALLOW' AND {condition}) allowed
     LEFT JOIN agent_ends USING (agent_id) LEFT JOIN task_ends USING (task_id)
     WHERE finding IS NOT NULL ORDER BY seq
     """
-    examined = engine.value(f"SELECT count(*) FROM decisions WHERE decision = 'ALLOW' AND {condition}", parameters)
+    examined = engine.value(f"SELECT count(*) FROM decided WHERE decision = 'ALLOW' AND {condition}", parameters)
     note = "ALLOWs after a revocation, completion or expiry, worked out apart from the rules. There should be none."
     return Select(sql, parameters, {"summary": {"allows_examined": examined}, "notes": [note]})
 
@@ -45,7 +46,7 @@ def _denial_bursts(engine: Engine, options: Options) -> Select:
     sql = f"""
     WITH denials AS (
         SELECT seq, time, resource, code, if(starts_with(actor, 'agent:'), actor[7:], agent_id) AS agent_id
-        FROM decisions WHERE decision = 'DENY' AND {condition}
+        FROM decided WHERE {REFUSED} AND {condition}
     ), marked AS (
         SELECT *, coalesce(epoch_us(time) - lag(epoch_us(time)) OVER own > $gap * 1e6, true) AS begins
         FROM denials WINDOW own AS (PARTITION BY agent_id ORDER BY seq)
@@ -57,12 +58,14 @@ def _denial_bursts(engine: Engine, options: Options) -> Select:
     FROM numbered GROUP BY agent_id, burst HAVING count(*) >= $least ORDER BY first_seq
     """
     note = f"A burst is {least} or more denials of one agent, each within {gap:g} s of the one before."
-    return Select(sql, {**parameters, "gap": gap, "least": least}, {"notes": [note]})
+    return Select(
+        sql, {**parameters, "gap": gap, "least": least}, {"notes": [note, "Waiting for approval is no denial here."]}
+    )
 
 
 def _quiet_periods(engine: Engine, options: Options) -> Select:
     where, gap = options.where, options.gap_seconds or QUIET_SECONDS
-    condition, parameters = Filter(agent_id=where.agent_id).sql()
+    condition, parameters = where.who().sql()
     sql = f"""
     WITH marks AS (SELECT seq, time FROM stored WHERE {condition} UNION ALL SELECT NULL, time FROM as_of),
     gaps AS (
@@ -73,6 +76,9 @@ def _quiet_periods(engine: Engine, options: Options) -> Select:
     SELECT began, ended, (epoch_us(ended) - epoch_us(began)) / 1e6 AS seconds, after_seq, before_seq
     FROM gaps WHERE after_seq IS NOT NULL AND seconds >= $gap ORDER BY after_seq
     """
+    first = engine.value(f"SELECT min(time) FROM stored WHERE {condition}", parameters)
+    if first and where.since and where.since < first <= (where.until or first):
+        engine.caveat("partly_covered", f"The first event is at {first}. The time before it is not counted as quiet.")
     note = f"Periods of {gap:g} s or more with no event: idle agents, an outage, or agents that did not ask."
     return Select(sql, {**parameters, "since": where.since, "until": where.until, "gap": gap}, {"notes": [note]})
 
@@ -112,6 +118,7 @@ def _clause_audit(engine: Engine, options: Options) -> Select:
 
 REPORTS: dict[str, Callable[[Engine, Options], Select]] = {
     "late-allows": _late_allows,
+    "unsanctioned": lambda engine, options: unsanctioned(engine, options.where, options.gap_seconds),
     "denial-bursts": _denial_bursts,
     "access-review": lambda engine, options: access_review(engine, options.where),
     "quiet-periods": _quiet_periods,
@@ -124,7 +131,7 @@ REPORTS: dict[str, Callable[[Engine, Options], Select]] = {
 
 
 def report(engine: Engine, name: str, options: Options) -> Select:
-    engine.require_agent(options.where.agent_id)
+    engine.require("agent_id", options.where.agent_id)
     select = REPORTS[name](engine, options)
     notes = [*select.about["notes"], *[PERMISSION_ONLY] * ("chart" not in select.about)]
     return select._replace(about={"report": name, "filter": options.where.given(), **select.about, "notes": notes})

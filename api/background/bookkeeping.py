@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
+from counterfoil.api.service import seen
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.spool import Spool
 from counterfoil.ledger.errors import CounterfoilError
@@ -54,7 +55,8 @@ def _record(service: Service, draft: Draft) -> None:
 
 def _record_new(service: Service, drafts: Sequence[Draft]) -> None:
     def command(batch: Batch[State]) -> None:
-        for draft in service.unseen(batch, drafts):
+        for draft in seen.unseen(service, batch, drafts):
             batch.append(SYSTEM_ACTOR, draft)
 
+    seen.prepare(service, drafts)
     service.sequencer.call(command)

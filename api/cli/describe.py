@@ -65,12 +65,12 @@ def _point(point: AsOf) -> str:
 
 
 def _bundle(result: Verdict, bundle: Json) -> list[str]:
-    drawn = f", a sample of {bundle['matched']:,} with seed {bundle['sample']['seed']}" if bundle["sample"] else ""
     checked = "signatures of manifest, checkpoint and entries, key history, inclusion, CSV against entries"
     if bundle["range"]:
-        checked += (
-            f"; filter run again over events {bundle['range'][0]} to {bundle['range'][1]}: none of them was left out"
-        )
+        shown = "the sample was drawn from all that match" if bundle["sample"] else "none of them was left out"
+        checked += f"; filter run again over events {bundle['range'][0]} to {bundle['range'][1]}: {shown}"
+    if bundle["private_parts"]:
+        checked += f"; {count(bundle['private_parts'], 'private part')} against their hashes"
     facts = {
         "filter": pairs(bundle["filter"]) or "none",
         "as of": f"event {bundle['as_of']['seq']} ({bundle['as_of']['time']})",
@@ -78,7 +78,7 @@ def _bundle(result: Verdict, bundle: Json) -> list[str]:
         "checked": checked + "; every decision derived again" * bundle["derived_again"],
     }
     lines = [*terminal.fields(facts), *(f"Note: {warning}" for warning in result.warnings)]
-    title = f"INTACT ({bundle['kind']}): {count(bundle['rows'], 'decision')} of {result.origin}{drawn}"
+    title = f"INTACT ({bundle['kind']}): {bundle['claim']}"
     return [title, *terminal.indented(lines)]
 
 
@@ -126,7 +126,7 @@ def section(title: str, lines: list[str], left_out: int = 0) -> list[str]:
 
 def state(answer: Replayed) -> list[str]:
     agents = terminal.records(answer["agents"], "agent_id", "status", "registered_seq", "revoked_seq")
-    listed = tasks(answer["tasks"], "status")
+    listed = tasks(answer["tasks"], "status", "parent_task_id")
     if left_out := answer["older_tasks_left_out"]:
         listed.append(
             f"({count(left_out, 'task')} that expired earlier left out; the `tasks` view of `query` has all.)"
@@ -157,35 +157,48 @@ def incident(answer: IncidentReview) -> list[str]:
     first, revocation, seconds = answer["first_denial"], answer["revocation"], answer["seconds_to_revocation"]
     meanwhile = count(int(answer["summary"]["allowed_after_first_denial"] or 0), "call")
     facts = {
-        "first denial": first and f"event {first['seq']} at {first['time']}: {first['action']} on {first['resource']}",
+        "period": "{since} to {until}".format_map(answer["filter"]),
+        "first denial": first
+        and f"event {first['seq']} at {first['time']}: {first['agent_id']}, {first['action']} on {first['resource']}",
         "revoked": f"event {revocation['seq']} at {revocation['time']} by {revocation['actor']}: {revocation['reason']}"
         if revocation
         else "no",
         "in between": None if seconds is None else f"{_lasting(round(seconds))}, with {meanwhile} allowed",
     }
-    timeline = [
-        {**row, "time": row["time"][:19], "reason": _as_whom(row, answer["agent_id"])} for row in answer["timeline"]
+    timeline = [{**row, "time": row["time"][:19], "reason": _as_whom(row)} for row in answer["timeline"]]
+    reach = [
+        {
+            **row,
+            "task_id": "  " * (row["depth"] - 1) + "└ " * bool(row["depth"]) + row["task_id"],
+            "scope": scope(row["scope"]),
+        }
+        for row in answer["reach"]
     ]
-    reach = [{**row, "scope": scope(row["scope"])} for row in answer["reach"]]
-    lines = section(f"Incident: {answer['agent_id']}", terminal.fields(facts))
-    for name, title, rows, columns in (
-        ("timeline", "Timeline", timeline, "seq time what count task_id action resource reason"),
-        (
+
+    def table(name: str, title: str, rows: Sequence[Mapping[str, Any]], columns: str) -> list[str]:
+        lines = terminal.records(rows, *columns.split(), empty="Nothing in this period.")
+        return section(title, lines, answer["left_out"][name])
+
+    late, subject = "seq time decision count agent_id task_id action resource", answer["agent_id"] or answer["task_id"]
+    alarm = "OTHER SYSTEMS STILL ALLOWED THIS AFTER A REVOCATION. A credential may still work."
+    return [
+        *(table("still_working", alarm, answer["still_working"], late) if answer["still_working"] else ()),
+        *section(f"Incident: {subject or answer['on_behalf_of']}, with all delegates", terminal.fields(facts)),
+        *table("timeline", "Timeline", timeline, "seq time what count agent_id task_id action resource reason"),
+        *table(
             "reach",
             "What it could reach, and what it did",
             reach,
-            "task_id scope used_actions unused_actions resources_used allowed denied delegated_to delegated_allowed",
+            "task_id agent_id on_behalf_of scope used_actions unused_actions resources_used allowed denied "
+            "delegated_allowed",
         ),
-        ("afterwards", "After the revocation", answer["afterwards"], "seq time decision count task_id action resource"),
-    ):
-        if revocation or name != "afterwards":
-            lines += section(
-                title,
-                terminal.records(rows, *columns.split(), empty="Nothing in this period."),
-                answer["left_out"][name],
-            )
-    return lines
+        *(
+            table("afterwards", "After the revocation", answer["afterwards"], late)
+            if revocation or answer["afterwards"]
+            else ()
+        ),
+    ]
 
 
-def _as_whom(row: TimelineRow, agent_id: str) -> str | None:
-    return row["reason"] if row["agent_id"] == agent_id else f"{row['reason']} ({row['agent_id']})"
+def _as_whom(row: TimelineRow) -> str | None:
+    return f"{row['reason']} (asked by {row['asked_by']})" if row["asked_by"] else row["reason"]

@@ -11,11 +11,14 @@ from counterfoil.api.cli.invocation import Duration, invoked
 from counterfoil.api.service.operation import Change, Operation
 
 _FLAGS = {"allowed_actions": "action", "parent_task_id": "parent", "seqs": "event", "verifier_key": "to"}
+_FLAGS |= {"on_behalf_of": "for"}
 _ANY_TIME = "Such as 2026-03-14, '2026-03-14 09:30', yesterday or 24h. UTC unless it says otherwise."
 # For a field of this name, wherever it is: what its value is called, and its help unless the command gives other.
 _USUAL = {
     "agent_id": ("ID", "Only this agent."),
     "task_id": ("ID", "Only this task."),
+    "on_behalf_of": ("PERSON", "Only what was done in this person's name, such as user:maria, through any delegate."),
+    "with_delegates": ("", "With --agent or --task: also all that was done under sub-tasks."),
     "action": ("NAME", "Such as repo.read."),
     "allowed_actions": ("NAME", "Such as repo.read or repo.*; repeat for more."),
     "resource": ("NAME", "Such as repo:acme/api."),

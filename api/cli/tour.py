@@ -20,7 +20,7 @@ from counterfoil.api.cli.invocation import Invocation
 from counterfoil.api.console.app import Console
 from counterfoil.api.console.settings import ConsoleSettings
 from counterfoil.api.demo import player
-from counterfoil.api.demo.story import CULPRIT, JOBS
+from counterfoil.api.demo.story import CHAIN, CULPRIT, JOBS, PERSON
 from counterfoil.api.http import listening, server
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service
@@ -29,7 +29,6 @@ from counterfoil.api.service.forensics.verifying import verify_log
 from counterfoil.api.settings import DEFAULT_PORT, Settings
 from counterfoil.ledger.errors import InvalidInput, Tampered
 from counterfoil.ledger.format.notes import VerifierKey
-from counterfoil.ledger.format.times import add_seconds
 from counterfoil.ledger.verify.export import export
 from counterfoil.ledger.verify.sources import ExportSource, checkpoint_path
 
@@ -53,9 +52,11 @@ def run_demo(run: Invocation, home_given: bool, events: int, serving: bool, port
     with terminal.progress_bar() as progress:
         facts = player.play(settings, events, progress)
     say(
-        f"1. A synthetic week: {len(JOBS)} agents, {facts['size']:,} signed events in {facts['store']}",
+        f"1. A synthetic week: {len(JOBS) + len(CHAIN)} agents, {facts['size']:,} signed events in {facts['store']}",
         f"On the sixth day {CULPRIT} reaches outside its scope, reuses an expired task, tries another",
         f"agent's, is revoked in event {facts['revocation_seq']}, and keeps calling.",
+        f"On the fourth, {PERSON} gives a task to {', which delegates to '.join(CHAIN)}.",
+        "That one reaches for card data, and the warehouse still lets it in after the revocation.",
     )
     with closing(LocalBackend(settings)) as backend, terminal.progress_bar() as progress:
         verdict = verify_log(backend.source(), *backend.trust(), deep=True, progress=progress)
@@ -94,10 +95,7 @@ def run_demo(run: Invocation, home_given: bool, events: int, serving: bool, port
         return
     with listener, Service(settings) as service, in_background(settings, Duties(verify_first_seconds=0)):
         console = Console(service, ConsoleSettings(str(url)))
-        revoked_at = before["as_of"]["time"]
-        since, until = (add_seconds(revoked_at, seconds)[:16] for seconds in (-5_400, 1_200))
-        incident = f"/agents/{CULPRIT}?since={since}&until={until}"
-        link = console.cookies.make_link(Caller.with_key(facts["admin_key"]), incident)
+        link = console.cookies.make_link(Caller.with_key(facts["admin_key"]), f"/agents/{CULPRIT}")
         server.serve(service, listener, console.extras(), lambda: ready(f"{url}{link}"))
 
 
@@ -135,6 +133,7 @@ def _next(settings: Settings, facts: player.Played, url: str | None) -> list[str
     lines += [
         f"counterfoil verify --deep --key {facts['verifier_key']}",
         f"counterfoil incident --agent {CULPRIT}",
+        f"counterfoil incident --for {PERSON}",
         f"counterfoil replay --at {facts['revocation_seq'] - 1} --diff {facts['revocation_seq']}",
         'counterfoil query "SELECT agent_id, decision, count(*) FROM decisions GROUP BY ALL ORDER BY ALL"',
     ]

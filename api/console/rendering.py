@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 from counterfoil.analytics.answers import Rows
 from counterfoil.analytics.output.charts import bars
 from counterfoil.ledger.format.canonical import Json
-from counterfoil.ledger.format.times import is_time, now, seconds_between
+from counterfoil.ledger.format.times import add_seconds, is_time, now, seconds_between
 from counterfoil.ledger.text import printable
 from counterfoil.projections.rules.shared.scope import Scope
 
@@ -101,6 +101,7 @@ _templates.filters |= {
     "cell": _cell,
     "clock": _clock,
     "counted": _count,
+    "just_after": lambda time: add_seconds(time, 1e-6),
     "lines": _lines,
     "number": "{:,}".format,
     "paired": zip,

@@ -33,6 +33,11 @@ class Visit:
     def given(self, *names: str) -> dict[str, str]:
         return {name: self.fields[name] for name in names if name in self.fields}
 
+    def whose(self, *more: str) -> dict[str, str]:
+        """With these other fields. Delegates are included unless they have been turned off."""
+        given = self.given("agent_id", "on_behalf_of", "with_delegates", *more)
+        return {"with_delegates": "true", **given} if given.keys() & {"agent_id", "task_id"} else given
+
     def here(self, **changes: Any) -> str:
         return link(self.path, **{**self.fields, **changes})
 

@@ -99,7 +99,9 @@ class _Player:
     def _administer(self, service: Service, step: Step) -> None:
         operation, fields = OPERATIONS[step.operation], step.fields
         if step.operation == "report_denials":
-            fields = {"denials": [{**one, "source_time": format_time(self._due[0])} for one in fields["denials"]]}
+            (record,) = fields["denials"]
+            happened = self.start + timedelta(seconds=record.get("source_time", step.second))
+            fields = {"denials": [{**record, "source_time": format_time(happened)}]}
         caller = Caller.with_key(self.keys[step.caller])
         answer = perform(service, caller, parse_request(operation, fields))
         if "api_key" in answer:

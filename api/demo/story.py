@@ -52,24 +52,51 @@ JOBS = {
     "deploy-assistant": _other("release-manager", "service:staging/*", "deploy.start", "deploy.status"),
 }
 
+# Each agent is given its task by the one before, and the first by PERSON.
+PERSON, CHAIN = "user:maria", {"orch": "churn", "enricher": "churn-enrich", "exporter": "churn-export"}
+
+_DELEGATION = 3 * DAY + 10 * HOUR
 _INCIDENT = 5 * DAY + 13 * HOUR
 
 
 def story(events: int) -> Iterator[Step]:
     """Steps that, after the two events of ``init``, bring the log to ``events`` if the plot fits in that."""
-    plot = sorted([*_cast(), *_incident()], key=lambda step: step.second)
-    spare = events - 2 - len(plot) - len(JOBS)  # a registration is two events
+    plot = sorted([*_cast(), *_delegation(), *_incident()], key=lambda step: step.second)
+    spare = events - 2 - len(plot) - len(JOBS) - len(CHAIN)  # a registration is two events
     return heapq.merge(plot, _ordinary_work(max(spare, 0)), key=lambda step: step.second)
 
 
 def _cast() -> Iterator[Step]:
-    for index, agent_id in enumerate(JOBS):
+    for index, agent_id in enumerate([*JOBS, *CHAIN]):
         yield Step(10 + index, "admin", "register_agent", {"agent_id": agent_id})
     yield Step(30, "admin", "issue_key", {"role": "auditor", "name": "compliance"})
     yield Step(31, "admin", "issue_key", {"role": "reporter", "name": "proxy"})
     yield Step(2 * DAY + 9 * HOUR, "admin", "rotate_signing_key", {"note": "Scheduled rotation"})
     scope = {"repo": "acme/handbook"}
     yield _task(WEEK - 1, "try-it", "docs-writer", "docs-lead", ("repo.*",), scope, LONGEST_TASK)
+
+
+def _delegation() -> Iterator[Step]:
+    at, parent, table = _DELEGATION, None, "table:crm/customers"
+    for depth, (agent_id, task_id) in enumerate(CHAIN.items()):
+        actions, scope = ("table.read", "table.export"), {"resources": [table if depth else "table:crm/*"]}
+        under = {"parent_task_id": parent} if parent else {"delegator": PERSON, "note": "Churn study for the board"}
+        fields = {"task_id": task_id, "agent_id": agent_id, "allowed_actions": actions, "scope": scope, **under}
+        yield Step(at + 300 * depth, "admin", "issue_task", {**fields, "ttl_seconds": 4 * HOUR})
+        for call in range(3 + 2 * depth):
+            yield _call(at + 300 * depth + 20 * (call + 1), agent_id, task_id, "table.read", table)
+        parent = task_id
+    for minute, resource in ((20, table), (21, "table:crm/cards"), (22, "table:hr/salaries"), (23, "table:crm/cards")):
+        yield _call(at + 60 * minute, "exporter", "churn-export", "table.export", resource)
+    reason = "Its exporter reached for card data"
+    yield Step(at + 60 * 40, "admin", "revoke_task", {"task_id": "churn", "reason": reason, "note": "Ticket SEC-1017"})
+    for minute, agent_id in ((42, "exporter"), (43, "enricher"), (44, "exporter")):
+        yield _call(at + 60 * minute, agent_id, CHAIN[agent_id], "table.export", table)
+    # The warehouse's own log, imported that night: the exporter had kept a password.
+    permit = {"source": "warehouse", "axis": "api", "operation": "table.export", "target": table, "decision": "ALLOW"}
+    for second in (1_205, 2_820):
+        record = {**permit, "source_id": str(second), "agent_id": "exporter", "source_time": at + second}
+        yield Step(at + 12 * HOUR, "proxy", "report_denials", {"denials": [record]})
 
 
 def _incident() -> Iterator[Step]:
@@ -170,7 +197,7 @@ def _ordinary_work(events: int) -> Iterator[Step]:
                 chance.choice(JOBS[name].actions),
                 JOBS[name].resource.format(chance.randrange(100, 140)),
             )
-            if chance.random() < 0.01:  # an honest slip
+            if chance.random() < 0.01 and not (name == CULPRIT and start > _INCIDENT - 2 * DAY):  # an honest slip
                 action = action.split(".")[0] + ".delete"
             steps.append(_call(start + chance.uniform(0.01, 0.9) * ttl, name, f"{name}-{shift}", action, resource))
         yield from sorted(steps, key=lambda step: step.second)

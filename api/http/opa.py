@@ -20,6 +20,7 @@ from counterfoil.api.service.ingest import denials
 from counterfoil.api.service.ingest.operations import ReportDenials
 from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import InvalidInput, TooLarge
+from counterfoil.ledger.text import printable
 from counterfoil.projections.roles import REPORTERS
 
 PATH = "/v1/opa/logs"
@@ -61,4 +62,6 @@ def _record(service: Service, caller: Caller, body: bytes, options: Options) -> 
     intake.flush()
     if (tally := intake.tally).rejected:
         log.warning("%d of OPA's decisions were rejected. The first: %s", tally.rejected, tally.rejections[0]["cause"])
+    if tally.unmatched:
+        log.warning("No decision in an upload from OPA had %s, which is mapped.", printable(tally.unmatched[0]))
     return wire.reply(200, msgspec.json.encode(tally))

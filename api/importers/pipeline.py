@@ -1,8 +1,10 @@
 """Telling a file's format, and sending its records to the log in batches."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, TypedDict
 
 from counterfoil.api.importers import json_formats, text_formats
@@ -12,10 +14,11 @@ from counterfoil.api.importers.text_formats import Found
 from counterfoil.api.service.ingest.operations import MAX_DENIALS, Added
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
-from counterfoil.ledger.text import printable
+from counterfoil.ledger.text import MAX_COMPARED, did_you_mean, near, printable
 
 FORMATS = (*json_formats.READERS, "auditd", "transcript", "jsonl", "csv")
 MAX_LISTED_REJECTIONS = 1_000
+MAX_HELD_BACK = 10_000
 REMOTE_BATCH_BYTES = 56_000  # a server takes 65,536
 
 _NAMES = {**{name: name for name in FIELDS}, **SHORT, "timestamp": "source_time"}
@@ -46,6 +49,7 @@ class Tally:
     rejected: int = 0
     passed_over: int = 0
     rejections: list[Rejection] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)  # mapped paths that no record has had
 
 
 class Intake:
@@ -61,7 +65,7 @@ class Intake:
         self.tally = Tally()
         self._send, self._options, self._on_rejection, self._room = send, options, on_rejection, batch_bytes
         self._batch: list[Record] = []
-        self._bytes = 0
+        self._bytes, self._found = 0, set[str]()
 
     def take(self, kind: str, found: Found, file: str) -> None:
         options = self._options._replace(
@@ -73,6 +77,8 @@ class Intake:
                 continue
             self.tally.passed_over += not decisions
             for fields in decisions:
+                self._found.update(fields.pop("mapped", ()))
+                self.tally.unmatched = [path for name, path in options.mapped.items() if name not in self._found]
                 try:
                     record = record_of(fields, options)
                 except InvalidInput as error:
@@ -120,16 +126,42 @@ def format_of(text: Text, options: Options) -> str:
     return "transcript" if refusals and not has_header else "csv"
 
 
-def decisions_in(text: Text, kind: str, options: Options) -> Found:
+def decisions_in(text: Text, kind: str, options: Options, whole: bool = False) -> Found:
+    """``whole`` says that this is all of a file, and not one of many small uploads."""
+    if options.mapped and kind in ("auditd", "transcript"):
+        raise InvalidInput(f"The {kind} format has no named fields, so --map would do nothing. Use --set.")
     if kind in ("auditd", "transcript"):
         return (text_formats.auditd if kind == "auditd" else text_formats.transcript)(text.lines())
     if kind == "squid" and not text.head.lstrip().startswith(("{", "[")):
         return from_values(_squid_lines(text), kind, options)
     if kind != "csv":
-        return from_values(text.values(), kind, options)
+        values = text.values()
+        return from_values(_with_every_path(values, options) if whole and options.mapped else values, kind, options)
     mapped = {name: column_name(column) for name, column in options.mapped.items()}
     needed = {*mapped.values(), *({"operation", "target"} - mapped.keys() - options.fixed.keys())}
     return from_values(text.rows(needed), kind, options._replace(mapped=mapped))
+
+
+def _with_every_path(values: Iterable[tuple[int, Any]], options: Options) -> Iterator[tuple[int, Any]]:
+    """Records are held back until each mapped path has been seen, since what is recorded cannot be put right."""
+    missing, held, known = set(options.mapped.values()), deque[tuple[int, Any]](), set[str]()
+    for line, value in values:
+        listed = value.get("items") if isinstance(value, dict) else None
+        for record in [value, *listed] if missing and isinstance(listed, list) else [value] * bool(missing):
+            missing -= {path for path in missing if dig(record, path) is not None}
+            known.update(islice(_paths_in(record), MAX_COMPARED - len(known)))
+        held.append((line, value))
+        while held and (not missing or len(held) > MAX_HELD_BACK):
+            yield held.popleft()
+    if missing and known:
+        raise InvalidInput(f"--map names {min(missing)}, which no record has.{did_you_mean(near(min(missing), known))}")
+    yield from held
+
+
+def _paths_in(record: Any, depth: int = 6) -> Iterator[str]:
+    for name, value in record.items() if depth and isinstance(record, dict) else ():
+        yield name
+        yield from (f"{name}.{path}" for path in _paths_in(value, depth - 1))
 
 
 def from_values(values: Iterable[tuple[int, Any]], kind: str, options: Options) -> Found:
@@ -158,7 +190,8 @@ def _remapped(fields: Json, record: Json, options: Options, kind: str) -> Json:
         raise InvalidInput(f"It has no decision in {options.mapped['decision']}.")
     if kind in ("csv", "jsonl"):
         fields["rest"] = {name: value for name, value in fields["rest"].items() if name not in options.mapped.values()}
-    return fields | {name: value for name, value in taken.items() if value is not None}
+    found = {name: value for name, value in taken.items() if value is not None}
+    return fields | found | {"mapped": found.keys()}
 
 
 def _plain(record: Json) -> Iterator[Json]:

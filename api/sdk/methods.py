@@ -6,6 +6,7 @@ from typing import Unpack, cast
 from typing_extensions import TypedDict
 
 from counterfoil.analytics.answers import Rows
+from counterfoil.analytics.evidence.manifest import Population
 from counterfoil.api.sdk.connection import Call
 from counterfoil.api.sdk.guarding import Block, Guarding, Writing
 from counterfoil.api.sdk.steps import Method, Steps, calling
@@ -26,7 +27,12 @@ class Paging(TypedDict, total=False):
     limit: int
 
 
-class Period(TypedDict, total=False):
+class Whose(TypedDict, total=False):
+    on_behalf_of: str
+    with_delegates: bool
+
+
+class Period(Whose, total=False):
     since: str
     until: str
     at: int | str
@@ -147,21 +153,36 @@ class Methods(Guarding[Block]):
     def explain(self, seq: int) -> None: ...
 
     @calling(forensics.Replay)
-    def replay(self, at: int | str | None = None, *, agent_id: str | None = None) -> None: ...
+    def replay(self, at: int | str | None = None, *, agent_id: str | None = None, **whose: Unpack[Whose]) -> None: ...
 
     @calling(forensics.WhoCan)
     def who_can(self, action: str, resource: str, *, at: int | str | None = None) -> None: ...
 
     @calling(forensics.Incident)
-    def incident(self, agent_id: str, **period: Unpack[Period]) -> None: ...
+    def incident(
+        self, agent_id: str | None = None, *, task_id: str | None = None, limit: int = 100, **period: Unpack[Period]
+    ) -> None: ...
 
     @calling(_as_page(forensics.Report))
     def report(self, name: str, *, agent_id: str | None = None, limit: int = 100, **period: Unpack[Period]) -> None: ...
 
     @Method
     def evidence(
-        self, *, complete: bool = False, sample: int | None = None, seed: str | None = None, **filters: Unpack[Filters]
+        self,
+        *,
+        complete: bool = False,
+        sample: int | None = None,
+        seed: str | None = None,
+        of: Population = "decisions",
+        private: Sequence[int] = (),
+        with_private: bool = False,
+        **filters: Unpack[Filters],
     ) -> Steps[bytes]:
-        """Make an evidence bundle, as the bytes of a zip file."""
-        call = Call.of(forensics.Evidence, {"complete": complete, "sample": sample, "seed": seed, **filters})
+        """Make an evidence bundle, as the bytes of a zip file. Its manifest holds the caveats."""
+        more = {
+            "of": None if of == "decisions" else of,
+            "private": private or None,
+            "with_private": with_private or None,
+        }
+        call = Call.of(forensics.Evidence, {"complete": complete, "sample": sample, "seed": seed, **more, **filters})
         return bytes((yield self._send(call._replace(raw="application/zip"))))

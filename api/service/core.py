@@ -20,7 +20,7 @@ from counterfoil.api.service.spool import Spool
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import NotFound, Tampered
 from counterfoil.ledger.format.chain import Chain
-from counterfoil.ledger.format.entry import Draft, bad_signature, is_signed_by, parse_entry
+from counterfoil.ledger.format.entry import bad_signature, is_signed_by, parse_entry
 from counterfoil.ledger.format.lookups import Lookup
 from counterfoil.ledger.format.notes import Signer
 from counterfoil.ledger.format.times import Clock, system_clock
@@ -36,7 +36,7 @@ from counterfoil.projections.roles import Role
 from counterfoil.projections.state.agents import ApiKey
 from counterfoil.projections.state.idempotency import Answered
 from counterfoil.projections.state.live import State
-from counterfoil.projections.state.rebuild import rebuild
+from counterfoil.projections.state.rebuild import refill_lookups
 
 MAX_ANALYSES = 4
 
@@ -69,7 +69,7 @@ class Service:
         self.workers = Workers(postgres=bool(settings.database_url))
         self._deadline_seconds, self._clock = deadline_seconds, clock
         self._sequencer: Sequencer[State] | None = None
-        self._starting = threading.Lock()
+        self._starting, self.refilling = threading.Lock(), threading.Lock()
         try:
             self.store.require_current_schema()
         except BaseException as error:
@@ -126,12 +126,6 @@ class Service:
     def refuse(self, cause: str, caller: Caller | None) -> None:
         issued = caller and caller.key_id in self.sequencer.writer.follower.state.keys
         self.refusals.count(cause, caller.key_id if caller and issued else None)
-
-    def unseen(self, batch: Batch[State], drafts: Sequence[Draft]) -> list[Draft]:
-        """In a command: those whose ``digest`` the log does not have, each once."""
-        named = {Lookup.SEEN_RECORD + draft.data["digest"]: draft for draft in drafts}
-        stored, pending = self.sequencer.writer.follower.store.having_lookups(list(named)), batch.state.lookups()
-        return [draft for name, draft in named.items() if name not in stored and name not in pending]
 
     def permit(self, caller: Caller, roles: Collection[Role]) -> None:
         if not caller.local_name:
@@ -190,8 +184,9 @@ class Service:
         try:
             follower = Follower(store, self.home, State(store.lookup))
             if (ended := follower.state.tasks.last_ended) and follower.state.tasks.ending(ended) is None:
-                log.warning("The lookups table has been emptied. Filling it again from the log.")
-                rebuild(store, self.home, lambda *_: None, lookups_only=True)
+                log.warning("The lookups table lacks rows. Filling it again from the log.")
+                store.put_lookups({Lookup.ENDED_TASK + ended: b""})  # in case it is there but damaged
+                refill_lookups(store, self.home)
             return Writer(follower, self._clock)
         except BaseException:
             store.close()

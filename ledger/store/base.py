@@ -143,6 +143,11 @@ class Store(ABC):
     def entry(self, seq: int) -> bytes | None:
         return next(self.entries(seq, seq + 1), None)
 
+    def entries_at(self, seqs: Sequence[int]) -> dict[int, bytes]:
+        listed = ", ".join(f"{seq:d}" for seq in seqs)
+        rows = self.rows(f"SELECT seq, entry FROM entries WHERE seq IN ({listed})") if seqs else []
+        return {seq: _as_bytes(entry) for seq, entry in rows}
+
     def hashes(self, level: int, start: int, end: int) -> bytes:
         """The stored hashes [start, end) of a tile level. ``start`` must begin a tile."""
         sql = "SELECT hashes FROM tree_hashes WHERE level = ? AND start >= ? AND start < ? ORDER BY start"
@@ -169,10 +174,18 @@ class Store(ABC):
         rows = self.rows("SELECT value FROM lookups WHERE name = ?", (name.encode(),))
         return _as_bytes(rows[0][0]) if rows else None
 
-    def having_lookups(self, names: Sequence[str]) -> set[str]:
-        listed = ", ".join("?" * len(names))
-        rows = self.rows(f"SELECT name FROM lookups WHERE name IN ({listed})", [name.encode() for name in names])
-        return {_as_bytes(name).decode() for (name,) in rows}
+    def lookups(self, names: Sequence[str]) -> dict[str, bytes]:
+        sql = f"SELECT name, value FROM lookups WHERE name IN ({', '.join('?' * len(names))})"
+        rows = self.rows(sql, [name.encode() for name in names])
+        return {_as_bytes(name).decode(): _as_bytes(value) for name, value in rows}
+
+    def fill_lookups(self, lookups: Mapping[str, bytes]) -> None:
+        """Only where there is no value, since a writer may just have stored a newer one."""
+        self.rows(
+            f"INSERT INTO lookups VALUES {', '.join(['(?, ?)'] * len(lookups))} "
+            "ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE length(lookups.value) = 0",
+            [part for name, value in lookups.items() for part in (name.encode(), value)],
+        )
 
     def put_lookups(self, lookups: Mapping[str, bytes]) -> None:
         for name, value in lookups.items():
@@ -188,8 +201,8 @@ class Store(ABC):
     def clear_derived(self) -> None:
         """Empty the tables that can be rebuilt from the entries."""
         self.rows(f"{self._EMPTY} tree_hashes")
-        ended = Lookup.ENDED_TASK.encode()
-        self.rows("DELETE FROM lookups WHERE name >= ? AND name < ?", (ended, ended + b"\xff"))
+        for start in map(str.encode, (Lookup.ENDED_TASK, Lookup.SEEN_RECORD)):
+            self.rows("DELETE FROM lookups WHERE name >= ? AND name < ?", (start, start + b"\xff"))
 
     @staticmethod
     def _head_from(rows: list[Row]) -> Head:

@@ -1,14 +1,16 @@
 """Keeps state folded from the log in step with the store, accepting only what verifies."""
 
 import logging
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, TypeVar
 
 from counterfoil.ledger.errors import InvalidInput, NotFound, Tampered, Unsupported
 from counterfoil.ledger.fibre import off_loop
-from counterfoil.ledger.format.chain import Chain
+from counterfoil.ledger.format.chain import Chain, SavedChain
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import Event
+from counterfoil.ledger.format.notes import Signer
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import Head, Store
 from counterfoil.ledger.write.snapshot import Snapshot, load_snapshot, save_snapshot
@@ -32,6 +34,9 @@ class Projection(Protocol):
 
     def dump(self) -> bytes: ...
 
+    def freeze(self) -> Callable[[], bytes]:
+        """``dump`` as of now, for another thread to call later."""
+
     def restore(self, dumped: bytes) -> bool:
         """Load what ``dump`` gave, or return False, unchanged, if another version wrote it."""
 
@@ -46,6 +51,7 @@ class Follower(Generic[S]):
         """Load the snapshot, if there is one, and verify the rest of the log."""
         self.store, self.home, self.state = store, home, state
         self.chain = Chain()
+        self._saving: threading.Thread | None = None
         trusted = home.trusted_keys()
         if not trusted:
             raise NotFound(f"{home.path} holds no key of this log. Set COUNTERFOIL_HOME to the log's home.")
@@ -78,13 +84,29 @@ class Follower(Generic[S]):
         self.state.commit()
         self.chain, self.checkpoint = chain, checkpoint
 
-    def save_snapshot(self) -> None:
+    def save_snapshot(self, wait: bool = True) -> None:
+        """On a thread, while decisions go on. If the last is still being saved, none is begun unless ``wait``."""
+        if self._saving and self._saving.is_alive():
+            if not wait:
+                return
+            off_loop(self._saving.join)
         self.snapshot_size = self.chain.size
         if not self.home.signs:
             return
-        snapshot = Snapshot(self.checkpoint.note, self.chain.save(), self.state.dump())
+        parts = (
+            self.checkpoint.note,
+            self.chain.save(),
+            self.state.freeze(),
+            self.home.keyring.signer_for(self.chain.key),
+        )
+        self._saving = threading.Thread(target=self._save, args=parts, name="snapshot")
+        self._saving.start()
+        if wait:
+            off_loop(self._saving.join)
+
+    def _save(self, note: str, chain: SavedChain, dump: Callable[[], bytes], signer: Signer) -> None:
         try:
-            off_loop(save_snapshot, self.home.snapshot_path, snapshot, self.home.keyring.signer_for(self.chain.key))
+            save_snapshot(self.home.snapshot_path, Snapshot(note, chain, dump()), signer)
         except OSError as error:
             log.warning("No snapshot was saved, so the next start will be slower: %s", error)
 

@@ -89,7 +89,7 @@ class Writer(Generic[S]):
     def rest(self) -> None:
         """Chores for the moment after callers have their answers."""
         if self.follower.chain.size - self.follower.snapshot_size >= SNAPSHOT_EVERY_EVENTS:
-            self.follower.save_snapshot()
+            self.follower.save_snapshot(wait=False)
 
     def idle(self) -> None:
         """Notice other writers and a failed database without waiting for a request."""

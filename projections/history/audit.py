@@ -1,7 +1,5 @@
 """Derives every decision again, and checks that each event's actor was entitled to it."""
 
-import sqlite3
-
 import msgspec
 
 from counterfoil.ledger.errors import Tampered, Unsupported
@@ -11,32 +9,16 @@ from counterfoil.projections.events.base import Provenance, data_of
 from counterfoil.projections.events.catalog import TYPES
 from counterfoil.projections.events.deciding import CommitDecided, DecisionMade
 from counterfoil.projections.events.oversight import PrivateErased
+from counterfoil.projections.history.holds import Coverage
 from counterfoil.projections.roles import LOCAL_PREFIX
 from counterfoil.projections.rules.shared.guard import Block
 from counterfoil.projections.rules.v1.checks import WORDED_BY_LOOKUP, Question, Ruling
 from counterfoil.projections.rules.v1.commits import decide_commit
 from counterfoil.projections.rules.versions import RULES
 from counterfoil.projections.state.live import State
+from counterfoil.projections.state.scratch import ScratchLookups
 
 MAX_WARNINGS = 10
-
-
-class ScratchLookups:
-    """Ended tasks in a temporary file, so that a fold's memory does not follow history."""
-
-    def __init__(self) -> None:
-        self._file = sqlite3.connect("")
-        self._file.execute("CREATE TABLE lookups (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID")
-
-    def find(self, name: str) -> bytes | None:
-        row = self._file.execute("SELECT value FROM lookups WHERE name = ?", (name,)).fetchone()
-        return row[0] if row else None
-
-    def keep(self, name: str, value: bytes) -> None:
-        self._file.execute("INSERT OR REPLACE INTO lookups VALUES (?, ?)", (name, value))
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def question_of(event: Event, made: DecisionMade) -> Question:
@@ -52,6 +34,7 @@ class Audit:
         self._state = State(self._lookups.find, self._lookups.keep)
         self._obstacle: Unsupported | None = None
         self._erased = 0
+        self._coverage = Coverage()
 
     def examine(self, event: Event) -> None:
         if self._obstacle:
@@ -64,12 +47,13 @@ class Audit:
             elif event.type == CommitDecided.TYPE:
                 self._derive_commit(event)
             elif event.type == PrivateErased.TYPE:
-                self._erased += len(data_of(event, PrivateErased).seqs)
+                self._check_erasure(event, data_of(event, PrivateErased).seqs)
             elif event.type not in TYPES:
                 self._state.apply(event)
                 return  # it is inert, and only a later version knows who may record it
             entitled = self._is_entitled(event, made.via if made else None)
             self._state.apply(event)
+            self._coverage.note(event)
         except Unsupported as obstacle:
             self._obstacle = obstacle
         else:
@@ -86,6 +70,18 @@ class Audit:
 
     def close(self) -> None:
         self._lookups.close()
+        self._coverage.close()
+
+    def _check_erasure(self, event: Event, seqs: list[int]) -> None:
+        self._erased += len(seqs)
+        for seq, (hold_id, plainly) in self._coverage.kept(seqs, self._state.holds.values()).items():
+            problem = (
+                f"Entry {event.seq} erases the private part of entry {seq}, which was under the legal hold {hold_id}."
+            )
+            if plainly:
+                raise Tampered(problem, event.seq)
+            if len(self.warnings) < MAX_WARNINGS:
+                self.warnings.append(f"{problem} Holds in release 1 did not keep that part.")
 
     def _is_entitled(self, event: Event, via: str | None) -> bool:
         kind = TYPES[event.type]

@@ -11,7 +11,7 @@ from counterfoil.ledger.format.entry import Event
 from counterfoil.ledger.format.times import add_seconds
 from counterfoil.projections.events.authority import AgentRevoked, TaskGrant, TaskRevoked
 from counterfoil.projections.events.base import Data, data_of
-from counterfoil.projections.rules.shared.scope import Scope
+from counterfoil.projections.rules.shared.scope import Scope, grants
 from counterfoil.projections.rules.v1.checks import Question, Ruling
 from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.live import State
@@ -26,10 +26,12 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     allowed_actions: tuple[str, ...] | None = None
     scope: Scope | None = None
     ttl_seconds: float | None = None
+    only_actions: tuple[str, ...] | None = None  # unlike `allowed_actions`, it adds none
+    revoked_after_seq: int = 0  # events of one batch share a time
 
     @property
     def alters_grants(self) -> bool:
-        return bool(self.allowed_actions or self.scope or self.ttl_seconds)
+        return bool(self.allowed_actions or self.only_actions or self.scope or self.ttl_seconds)
 
     def picks(self, grant: TaskGrant) -> bool:
         return self.task_id == grant.task_id if self.task_id else self.agent_id in (None, grant.agent_id)
@@ -61,12 +63,15 @@ class Counterfactual:
         if change.picks(grant):
             ends += [add_seconds(issued_at, change.ttl_seconds)] if change.ttl_seconds else []
             actions = change.allowed_actions or grant.allowed_actions
+            if only := change.only_actions:
+                both = [one for one in actions if grants(only, one)] + [one for one in only if grants(actions, one)]
+                actions = tuple(dict.fromkeys(both))
             grant = replace(grant, allowed_actions=actions, scope=change.scope or grant.scope)
         return replace(grant, expires_at=min(ends))
 
     def _revoke_if_due(self, seq: int, time: str) -> None:
         """A time before the agent or task exists revokes it as soon as it does."""
-        if self._revoke_at is None or time < self._revoke_at:
+        if self._revoke_at is None or time < self._revoke_at or seq <= self._change.revoked_after_seq:
             return
         change, state = self._change, self._state
         revocation: Data

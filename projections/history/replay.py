@@ -1,12 +1,15 @@
 """State as it stood at any point, by the same fold that servers use."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-from counterfoil.ledger.errors import Unsupported
+import msgspec
+
+from counterfoil.ledger.errors import Tampered, Unsupported
 from counterfoil.ledger.format.entry import Event
 from counterfoil.projections.events.authority import TaskGrant
 from counterfoil.projections.events.base import data_of
 from counterfoil.projections.history.answers import StateView
+from counterfoil.projections.rules.shared.scope import Scope
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.tasks import Task
 from counterfoil.projections.state.views import TaskView, agent_view, key_view, task_view
@@ -23,6 +26,7 @@ class Replay:
         self.state = State(lookups.get, lookups.__setitem__)
         self.issued: dict[str, Task] = {}
         self._unknown_types: set[str] = set()
+        self._partly_known: list[str] = []
         for event in history:
             self.apply(event)
 
@@ -30,7 +34,15 @@ class Replay:
         try:
             self.state.apply(event)
         except Unsupported:
-            self._unknown_types.add(event.type)
+            if event.type != TaskGrant.TYPE:
+                self._unknown_types.add(event.type)
+                return
+            self.state.apply(event := _without_unknown_members(event))
+            self._partly_known.append(data_of(event, TaskGrant).task_id)
+        except Tampered:
+            if not self._unknown_types:  # or else it may rest on an event that was passed over
+                raise
+            return
         if event.type == TaskGrant.TYPE:
             task_id = data_of(event, TaskGrant).task_id
             self.issued[task_id] = self.state.tasks[task_id]
@@ -39,18 +51,32 @@ class Replay:
         ending = None if task_id in self.state.tasks else self.state.tasks.ending(task_id)
         return task_view(self.issued[task_id], time, ending)
 
-    def view(self, time: str, agent_id: str | None = None) -> StateView:
-        """``time`` decides what has expired, and is no earlier than the last event folded."""
-        state = self.state
-        task_ids = [name for name, task in self.issued.items() if agent_id in (None, task.grant.agent_id)]
+    def view(self, time: str, agents: Container[str] | None = None, tasks: Container[str] | None = None) -> StateView:
+        """``time`` decides what has expired, and is no earlier than the last event folded. None stands for all."""
+        keys = (
+            key for key in self.state.keys.values() if agents is None or (key.role == "agent" and key.name in agents)
+        )
         return {
-            "agents": [agent_view(agent) for agent in state.agents.values() if agent_id in (None, agent.agent_id)],
-            "tasks": [self.task_view(task_id, time) for task_id in task_ids],
-            "api_keys": [
-                key_view(key) for key in state.keys.values() if not agent_id or key.actor == f"agent:{agent_id}"
+            "agents": [
+                agent_view(agent) for name, agent in self.state.agents.items() if agents is None or name in agents
             ],
+            "tasks": [self.task_view(task_id, time) for task_id in self.issued if tasks is None or task_id in tasks],
+            "api_keys": list(map(key_view, keys)),
         }
 
     def warnings(self) -> list[str]:
-        kinds = ", ".join(sorted(self._unknown_types))
-        return [f"Events of unknown types were passed over: {kinds}. Upgrade Counterfoil."] if kinds else []
+        kinds, tasks = ", ".join(sorted(self._unknown_types)), self._partly_known
+        passed_over = f"Events of unknown types were passed over: {kinds}. Upgrade Counterfoil."
+        named = ", ".join(tasks[:5]) + ", …" * (len(tasks) > 5)
+        narrower = (
+            f"These tasks have terms that this version does not know, so they may allow less than is shown: {named}."
+        )
+        return [passed_over] * bool(kinds) + [f"{narrower} Upgrade Counterfoil."] * bool(tasks)
+
+
+def _without_unknown_members(event: Event) -> Event:
+    data = {
+        name: value for name, value in msgspec.json.decode(event.data).items() if name in TaskGrant.__struct_fields__
+    }
+    data["scope"] = {name: value for name, value in data.get("scope", {}).items() if name in Scope.__struct_fields__}
+    return msgspec.structs.replace(event, data=msgspec.Raw(msgspec.json.encode(data)))

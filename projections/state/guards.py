@@ -40,6 +40,7 @@ class GuardState(msgspec.Struct):
     facts: dict[str, Facts] = {}
     pending: dict[int, Pending] = {}
     epoch: int = 0  # the seq of the latest change of any fact
+    emptied: int = 0  # resources whose facts have all been removed, of which only the version is kept
 
     def facts_of(self, resource: str) -> Facts:
         return self.facts.get(resource) or Facts(resource)
@@ -83,7 +84,10 @@ class GuardState(msgspec.Struct):
             journal.set(pending, event.seq, waiting)
 
     def _change(self, journal: Journal, resource: str, changes: Values, seq: int) -> None:
-        journal.set(self.facts, resource, changed(self.facts_of(resource), changes))
+        before, after = self.facts.get(resource), changed(self.facts_of(resource), changes)
+        journal.set(self.facts, resource, after)
+        journal.on_rollback(partial(setattr, self, "emptied", self.emptied))
+        self.emptied += (not after.values) - (before is not None and not before.values)
         journal.on_rollback(partial(setattr, self, "epoch", self.epoch))
         self.epoch = seq
 

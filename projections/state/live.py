@@ -4,7 +4,9 @@ Its memory follows what is in force, and not the length of the log.
 """
 
 import heapq
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
+from time import sleep
 
 import msgspec
 
@@ -28,6 +30,7 @@ from counterfoil.projections.state.tasks import Task, Tasks
 DUMP_VERSION = 3
 # Expired tasks leave memory a few at each event, so that many expiring at once stall no batch.
 EVICTIONS_PER_EVENT = 8
+ITEMS_BETWEEN_PAUSES = 256
 
 
 class _Dump(msgspec.Struct):
@@ -68,7 +71,7 @@ class State:
             )
         provenance = data_of(event, Provenance)
         if provenance.digest:
-            journal.look_up_later(Lookup.SEEN_RECORD + provenance.digest, b"")
+            journal.look_up_later(Lookup.SEEN_RECORD + provenance.digest, b"%d" % event.seq)
         if idempotency := provenance.idempotency:
             until = add_seconds(event.time, IDEMPOTENCY_SECONDS)
             self.answered.put(idempotency.key, Answered(idempotency.request, event.seq, idempotency.events, until))
@@ -103,10 +106,27 @@ class State:
             undo()
 
     def dump(self) -> bytes:
-        agents, keys, tasks = list(self.agents.values()), list(self.keys.values()), list(self.tasks.values())
-        return msgspec.msgpack.encode(
-            _Dump(DUMP_VERSION, agents, keys, tasks, self.answered, self.tasks.last_ended, self.holds, self.guards)
-        )
+        return self.freeze()()
+
+    def freeze(self) -> Callable[[], bytes]:
+        """Quick copies, and a function that dumps them. Another thread may call it while this state moves on."""
+        lists: dict[str, list[object]] = {
+            "agents": [*self.agents.values()],
+            "keys": [*self.keys.values()],
+            "tasks": [*self.tasks.values()],
+        }
+        guards = {name: copy(value) for name, value in msgspec.structs.asdict(self.guards).items()}
+        answered, rest = dict(self.answered), {"last_ended": self.tasks.last_ended, "holds": dict(self.holds)}
+
+        def dump() -> bytes:
+            parts = {name: list(_encoded(items)) for name, items in lists.items()}
+            answers, facts = (
+                dict(zip(one, _encoded(one.values()), strict=True)) for one in (answered, guards["facts"])
+            )
+            whole = {"version": DUMP_VERSION, **parts, "answered": answers, **rest, "world": guards | {"facts": facts}}
+            return msgspec.msgpack.encode(whole)
+
+        return dump
 
     def restore(self, dumped: bytes) -> bool:
         """Into a state that is new."""
@@ -120,11 +140,20 @@ class State:
         self.keys.update((key.key_id, key) for key in dump.keys)
         self.holds.update(dump.holds)
         self.tasks.last_ended, self.guards = dump.last_ended, dump.guards
+        self.guards.emptied = sum(not facts.values for facts in self.guards.facts.values())
         for task in dump.tasks:
             self.tasks.put(task)
         for key, answered in dump.answered.items():
             self.answered.put(key, answered)
         return True
+
+
+def _encoded(items: Iterable[object]) -> Iterator[msgspec.Raw]:
+    """One call for all would hold the interpreter lock throughout, and no decision would be made meanwhile."""
+    for number, item in enumerate(items, 1):
+        yield msgspec.Raw(msgspec.msgpack.encode(item))
+        if number % ITEMS_BETWEEN_PAUSES == 0:
+            sleep(0.0002)
 
 
 _FOLDS: dict[str, Callable[[State, Event], None]] = {

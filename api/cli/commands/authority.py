@@ -7,7 +7,7 @@ import click
 
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.flags import ASKER, SCOPE, command, flag
-from counterfoil.api.cli.invocation import FINDING, Invocation, max_task_ttl_option
+from counterfoil.api.cli.invocation import BAD_INPUT, FINDING, Invocation, max_task_ttl_option
 from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.bodies import parse_json
 from counterfoil.api.service.deciding.operations import Authorize
@@ -96,7 +96,8 @@ def issue_task(run: Invocation, **fields: Any) -> None:
 def list_tasks(run: Invocation, agent_id: str | None) -> None:
     """List active tasks."""
     rows = _everything(run, ops.ListTasks, "tasks", agent_id=agent_id)
-    run.show({"tasks": rows}, *(describe.tasks(rows) if rows else ["No active tasks."]))
+    notes = [] if rows else run.call(ops.ListTasks, agent_id=agent_id)["notes"]
+    run.show({"tasks": rows, "notes": notes}, *(describe.tasks(rows) if rows else notes or ["No active tasks."]))
 
 
 @command(task, "show", ops.ShowTask, "task_id")
@@ -133,20 +134,26 @@ def revoke_task(run: Invocation, **fields: Any) -> None:
     yes=flag("yes", "Revoke without showing and asking.", bool),
 )
 def revoke(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
-    """Revoke many agents and tasks at once, after a preview."""
+    """Revoke many agents and tasks at once, after a preview.
+
+    If a selector matches nothing, the others still revoke, and the exit status is 2.
+    """
     if preview or not yes:
         seen = run.call(ops.RevokeMany, preview=True, **fields)
         ending = {"Agents": seen["agents"], "Tasks": seen["tasks"], "Ending with them": seen["also_ends"]}
         lines = [f"{title} ({len(names)}): {', '.join(names) or 'none'}" for title, names in ending.items()]
+        lines += [one["text"] for one in seen["unmatched"]]
         if preview or not (seen["agents"] or seen["tasks"]):
             run.show(seen, *lines, "Nothing was revoked.")
-            return
+            sys.exit(BAD_INPUT if seen["unmatched"] and not preview else 0)
         terminal.confirm(lines, "Revoke these? It is final.")
     done = run.call(ops.RevokeMany, preview=False, **fields)
     run.show(
         done,
         f"Revoked {describe.count(len(done['agents']), 'agent')} and {describe.count(len(done['tasks']), 'task')}.",
+        *(one["text"] for one in done["unmatched"]),
     )
+    sys.exit(BAD_INPUT if done["unmatched"] else 0)
 
 
 @click.group()

@@ -144,6 +144,7 @@ def list_approvals(run: Invocation) -> None:
     run.show(
         listed,
         *terminal.records(listed["approvals"], "seq", "agent_id", "action", "resource", "args", "facts", "until"),
+        *[f"({listed['left_out']:,} newer ones are left out.)"] * bool(listed["left_out"]),
     )
 
 

@@ -90,6 +90,7 @@ def import_logs(
         {**dataclasses.asdict(tally), "formats": formats},
         *(f"{name}: {kind}" for name, kind in formats.items()),
         counts + others,
+        *(f"No record had a value at {path}, which --map names." for path in tally.unmatched),
     )
     sys.exit(BAD_INPUT if tally.rejected and files else 0)
 
@@ -102,7 +103,9 @@ def _import_file(path: Path, intake: Intake, options: Options, progress: Progres
             kind = format_of(text, options)
 
             def shown() -> Any:
-                for count, found in enumerate(decisions_in(text, kind, options) if text.head.strip() else ()):
+                for count, found in enumerate(
+                    decisions_in(text, kind, options, whole=True) if text.head.strip() else ()
+                ):
                     if size and count % 1_024 == 0:
                         progress(path.name, file.tell(), size)
                     yield found

@@ -110,9 +110,9 @@ def _verify_live(
     if verdict.status == "intact":
         try:
             if rebuilt := run.call(ops.VerifyArchive)["rebuilt"]:
-                raise Tampered(
-                    f"The log is intact, but these archive segments were damaged or edited: {', '.join(rebuilt)}. "
-                    "They have been rebuilt, and the old files kept as .damaged. Run again any query that read them."
+                verdict.warnings.append(
+                    f"These segments of the archive were damaged or edited: {', '.join(rebuilt)}. They have been "
+                    "written again from the log, and the old files kept as .damaged."
                 )
         except Tampered as finding:
             verdict.status, verdict.problem = "tampered", str(finding)

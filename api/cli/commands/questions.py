@@ -65,7 +65,7 @@ def _other_log(settings: Settings, text: str) -> Settings:
 )
 def history(run: Invocation, **fields: Any) -> None:
     """List decisions, by agent, resource, outcome, period and more."""
-    show_rows(run, ops.History, fields, hidden=("reason", "actor"))
+    show_rows(run, ops.History, fields, hidden=("reason", "actor", "root_task_id"))
 
 
 @command(None, "explain", ops.Explain, "seq")
@@ -107,11 +107,20 @@ def who_can(run: Invocation, **fields: Any) -> None:
     run.show(answer, *able, *describe.footer(answer))
 
 
-@command(None, "incident", ops.Incident, agent_id="The agent to review.", limit="Rows in each table. Default: 100")
+@command(
+    None,
+    "incident",
+    ops.Incident,
+    agent_id="The agent to review.",
+    task_id="Or this task.",
+    on_behalf_of="Or all that was done in this person's name.",
+    with_delegates="They are always included.",
+    limit="Rows in each table. Default: 100",
+)
 def incident(run: Invocation, **fields: Any) -> None:
-    """Review one agent: timeline, reach, response and aftermath.
+    """Review an agent, a task or a person, with all delegates.
 
-    Without --since it begins 24 hours before the agent's revocation, or else before its last denial.
+    Without --since it begins 24 hours before the revocation, or else before its last denial.
     """
     answer = run.call(ops.Incident, **fields)
     run.show(answer, *describe.incident(answer), *describe.footer(answer))
@@ -124,7 +133,8 @@ def incident(run: Invocation, **fields: Any) -> None:
     agent_id="Change this agent and its tasks.",
     task_id="Change this task. Default: every task.",
     revoked_at="SEQ_OR_TIME: It was revoked then, or just after that event.",
-    allowed_actions="It allowed just these.",
+    allowed_actions="It allowed these instead, which may be more.",
+    only_actions="NAME: Of what it allowed, it allowed only these.",
     scope=SCOPE,
     ttl_seconds="It lived at most this long.",
     controllers="NAME: Replay commits under it, or `all`.",
@@ -145,7 +155,7 @@ def what_if(run: Invocation, **fields: Any) -> None:
     "report",
     ops.Report,
     "name",
-    gap_seconds="Ends a burst (5m), or makes a quiet period (1h).",
+    gap_seconds="Ends a burst (5m), makes a quiet period (1h), or is the life of an ALLOW (5m).",
     min_denials="N: In a burst. Default: 5",
     format=TO_FILE,
 )
@@ -154,6 +164,7 @@ def report(run: Invocation, **fields: Any) -> None:
 
     \b
     late-allows    ALLOWs after revocation or expiry; exits with 1 if there are any
+    unsanctioned   what other systems let an agent do with no ALLOW; exits with 1 if there is any
     denial-bursts  runs of denials by one agent
     access-review  unused and over-broad grants, and the narrowest that would have served
     quiet-periods  periods with no events
@@ -161,7 +172,10 @@ def report(run: Invocation, **fields: Any) -> None:
     clause-audit   what each clause of each contract has stopped
     blocked-actions, policy-cost, solvability    about hardened runs
     """
-    if show_rows(run, ops.Report, fields, hidden=("delegators", "active")) and fields["name"] == "late-allows":
+    if show_rows(run, ops.Report, fields, hidden=("delegators", "active")) and fields["name"] in (
+        "late-allows",
+        "unsanctioned",
+    ):
         sys.exit(FINDING)
 
 
@@ -169,8 +183,11 @@ def report(run: Invocation, **fields: Any) -> None:
     None,
     "evidence",
     ops.Evidence,
+    of="What it lists and samples. Default: decisions",
+    private="SEQ: Disclose the private part of this event.",
+    with_private="Disclose the private parts of all that it lists and tells of.",
     complete="Carry every event of the period, to show that nothing was left out.",
-    sample="N: Draw this many of the matching decisions.",
+    sample="N: Draw this many of the matching events.",
     seed="For --sample. The same seed and --at give the same sample.",
     out=[flag("out", "FILE: The zip file to write.", Path, required=True), FORCE],
     **FILTERS,
@@ -181,8 +198,8 @@ def evidence(run: Invocation, out: Path, force: bool, **fields: Any) -> None:
     bundle = run.call(ops.Evidence, **fields)
     deliver(bundle, out)
     about = bundle.about
-    written = (
-        f"Wrote {describe.count(about['rows'], 'decision')} to {out} ({about['kind']}). Open report.html in it to read."
-    )
+    drawn = f", a sample of {about['matched']:,} with seed {fields['seed']}" * bool(fields["sample"])
+    written = f"Wrote {describe.count(about['rows'], about['of'][:-1])} to {out} ({about['kind']}{drawn})."
+    written += " Open report.html in it to read."
     check = terminal.indented([f"counterfoil verify {out} --key {about['verifier_key']}"])
     run.show({"file": str(out), **about}, written, "To check it:", *check, *describe.footer(about))

@@ -1,12 +1,13 @@
 """Commands that erase private parts, and that prevent it."""
 
+import sys
 from typing import Any
 
 import click
 
 from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.flags import command, flag
-from counterfoil.api.cli.invocation import Invocation
+from counterfoil.api.cli.invocation import FINDING, Invocation
 from counterfoil.api.service.oversight.operations import Erase, Erased, ListHolds, PlaceHold, ReleaseHold
 from counterfoil.ledger.format.times import add_seconds
 
@@ -27,6 +28,7 @@ def erase(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
     """Erase private parts by event, agent or age, after a preview.
 
     Selectors narrow one another. The entries, their proofs and every decision stay as they are.
+    The exit status is 1 if the agent or events that are named never had a private part.
     """
     if preview or not yes:
         seen = run.call(Erase, preview=True, **fields)
@@ -37,10 +39,11 @@ def erase(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
             terminal.confirm(_outcome("Would erase", seen), "Erase these? They cannot be brought back.")
         # Exactly what was shown: no later event, and the same cut-off.
         until = seen["filter"].get("until")
-        fields |= {"at": seen["as_of"]["seq"], "before": until and add_seconds(until, 1e-6)}
+        fields |= {"at": seen["as_of"]["seq"], "before": until and add_seconds(str(until), 1e-6)}
     done = run.call(Erase, preview=False, **fields)
     recorded = [f"Recorded in event {', '.join(map(str, done['seqs'][:10]))}."] if done["seqs"] else []
-    run.show(done, *_outcome("Erased", done), *recorded, *done["notes"])
+    run.show(done, *_outcome("Erased", done), *recorded)
+    sys.exit(FINDING if any(caveat["code"] == "no_match" for caveat in done["caveats"]) else 0)
 
 
 def _outcome(verb: str, answer: Erased) -> list[str]:
@@ -49,7 +52,8 @@ def _outcome(verb: str, answer: Erased) -> list[str]:
         f"{verb} {describe.count(answer['parts'], 'private part')}" + (f", of events {listed}." if listed else ".")
     ]
     lines += [f"Selected by {describe.pairs(answer['filter'])}"] if answer["filter"] else []
-    return lines + [f"Legal hold {name} keeps {describe.count(kept, 'part')}." for name, kept in answer["held"].items()]
+    lines += [f"Legal hold {name} keeps {describe.count(kept, 'part')}." for name, kept in answer["held"].items()]
+    return lines + answer["notes"]
 
 
 @click.group()

@@ -1,11 +1,11 @@
-"""Agents and tasks: their stories, and revoking them."""
+"""Agents, tasks and people: their stories, and revoking them."""
 
 from starlette.responses import Response
 
 from counterfoil.api.console.rendering import link
 from counterfoil.api.console.visit import Visit, redirect
 from counterfoil.api.service.authority import operations as ops
-from counterfoil.api.service.forensics.internal import AgentStory, TaskStory
+from counterfoil.api.service.forensics.internal import Story
 from counterfoil.api.service.operation import check_id
 from counterfoil.ledger.errors import InvalidInput
 
@@ -18,17 +18,12 @@ def listing(visit: Visit) -> Response:
     return visit.render("agents", **page, tasks=visit.call(ops.ListTasks, limit=PAGE_ROWS))
 
 
-def agent(visit: Visit, agent_id: str) -> Response:
-    answer = None
+def story(visit: Visit, **named: str) -> Response:
+    """Of an agent, a task or a person."""
+    answer, named = None, named or {"on_behalf_of": visit.fields.get("name", "")}
     with visit.trying():
-        fields = visit.given("since", "until", "at")
-        answer = visit.call(AgentStory, agent_id=agent_id, **fields)
-    return visit.render("agent", agent_id=agent_id, answer=answer)
-
-
-def task(visit: Visit, task_id: str) -> Response:
-    answer = visit.call(TaskStory, task_id=task_id, **visit.given("at"))
-    return visit.render("task", task_id=task_id, answer=answer)
+        answer = visit.call(Story, **named, **visit.given("since", "until", "at"))
+    return visit.render("story", named=named, answer=answer)
 
 
 def preview(visit: Visit, agent_id: str = "", task_id: str = "") -> Response:
@@ -47,5 +42,7 @@ def revoke(visit: Visit, **named: str) -> Response:
         if "reason" not in visit.fields:
             raise InvalidInput("Give a reason.")
         made = visit.call(ops.RevokeAgent if "agent_id" in named else ops.RevokeTask, **named, **visit.given("reason"))
-        return redirect(link(visit.path.removesuffix("/revoke"), revoked=made["seq"]))
+        return redirect(
+            link(visit.path.removesuffix("/revoke"), **{"revoked" if made["changed"] else "already": made["seq"]})
+        )
     return preview(visit, **named)

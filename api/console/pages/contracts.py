@@ -32,5 +32,5 @@ def download(visit: Visit) -> Download:
 
 
 def _experiment(visit: Visit) -> Json:
-    given = visit.given("agent_id", "since", "until", "at", "threshold")
+    given = visit.whose("since", "until", "at", "threshold")
     return given | {"controllers": ["all"], "costs": visit.given("unsafe", "benign_block")}

@@ -27,7 +27,7 @@ def overview(visit: Visit) -> Response:
 def browse(visit: Visit) -> Response:
     answer = None
     with visit.trying():
-        fields = visit.given(*FILTERS, "after")
+        fields = visit.whose(*FILTERS, "after")
         if unknown := sorted(visit.fields.keys() - fields.keys()):  # ignoring it would show more than was meant
             raise InvalidInput(f"There is no filter `{unknown[0]}`. The filters are {', '.join(FILTERS)}.")
         answer = visit.call(Browse, **fields)
@@ -35,12 +35,12 @@ def browse(visit: Visit) -> Response:
 
 
 def tail(visit: Visit) -> Response:
-    request = parse_request(Browse, visit.given(*DECISION_FILTERS, "after"), as_text=True)
+    request = parse_request(Browse, visit.whose(*DECISION_FILTERS, "after"), as_text=True)
     return render("tail", answer=watching.tail(visit.service, visit.caller, request))
 
 
 def download(visit: Visit) -> Download:
-    return visit.download("decisions", History, **visit.given(*FILTERS), format="csv")
+    return visit.download("decisions", History, **visit.whose(*FILTERS), format="csv")
 
 
 def event(visit: Visit, seq: int) -> Response:

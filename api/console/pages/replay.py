@@ -11,14 +11,13 @@ from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
 
 PAGE_ROWS = 200
-_COMPARED = ("first", "second", "agent_id")
-_CHANGED = ("agent_id", "task_id", "revoked_at", "since", "until", "at")
+_CHANGED = ("agent_id", "task_id", "on_behalf_of", "revoked_at", "since", "until", "at")
 
 
 def state(visit: Visit) -> Response:
     answer = None
     with visit.trying():
-        answer = visit.call(StateAt, point=visit.fields.get("at"), **visit.given("agent_id"))
+        answer = visit.call(StateAt, point=visit.fields.get("at"), **visit.whose())
     return visit.render("replay", answer=answer)
 
 
@@ -34,12 +33,12 @@ def compare(visit: Visit) -> Response:
     answer = None
     if len(visit.given("first", "second")) == 2:
         with visit.trying():
-            answer = visit.call(Diff, **visit.given(*_COMPARED), limit=PAGE_ROWS)
+            answer = visit.call(Diff, **visit.whose("first", "second"), limit=PAGE_ROWS)
     return visit.render("compare", answer=answer)
 
 
 def download_comparison(visit: Visit) -> Download:
-    return visit.download("changes", Diff, **visit.given(*_COMPARED), format="csv")
+    return visit.download("changes", Diff, **visit.whose("first", "second"), format="csv")
 
 
 def what_if(visit: Visit) -> Response:
@@ -55,12 +54,13 @@ def download_what_if(visit: Visit) -> Download:
 
 
 def _change(visit: Visit) -> Json:
-    lists = {
-        name: [part.strip() for part in text.split(",") if part.strip()]
-        for name, text in visit.given("actions", "resources", "exclude").items()
-    }
+    typed = visit.given("actions", "resources", "exclude")
+    if " except " in typed.get("resources", ""):  # as a scope is printed
+        typed["resources"], _, excepted = typed["resources"].partition(" except ")
+        typed["exclude"] = f"{excepted},{typed.get('exclude', '')}"
+    lists = {name: [part.strip() for part in text.split(",") if part.strip()] for name, text in typed.items()}
     actions, ttl = lists.pop("actions", None), visit.fields.get("ttl")
     if not (actions or lists or ttl or "revoked_at" in visit.fields):
         raise InvalidInput("Say what would have been different: a revocation, the actions, the scope or the lifetime.")
-    changes = {"allowed_actions": actions, "scope": lists or None, "ttl_seconds": ttl and parse_duration(ttl)}
+    changes = {"only_actions": actions, "scope": lists or None, "ttl_seconds": ttl and parse_duration(ttl)}
     return visit.given(*_CHANGED) | changes

@@ -16,6 +16,12 @@ PAGE_ROWS = 500
 
 # Title, what it answers, what no rows means, and its fields besides the period.
 REPORTS = {
+    "unsanctioned": (
+        "Unsanctioned",
+        "What other systems let an agent do with no ALLOW behind it, such as after its revocation.",
+        "None. Every imported permit has an ALLOW behind it.",
+        ("agent_id", "gap"),
+    ),
     "denial-bursts": (
         "Denial bursts",
         "Runs of denials by one agent: probing, or a task that is too narrow.",
@@ -37,7 +43,7 @@ REPORTS = {
     "quiet-periods": (
         "Quiet periods",
         "Stretches with no event: idle agents, an outage, or agents that did not ask.",
-        "The log was never quiet for that long.",
+        "It was never quiet for that long, while it existed in this period.",
         ("agent_id", "gap"),
     ),
     "clause-audit": (
@@ -87,7 +93,7 @@ def download(visit: Visit, name: str) -> Download:
 
 def _options(visit: Visit) -> Json:
     gap = visit.fields.get("gap")
-    return visit.given("agent_id", "since", "until", "min_denials", "at") | {"gap_seconds": gap and parse_duration(gap)}
+    return visit.whose("since", "until", "min_denials", "at") | {"gap_seconds": gap and parse_duration(gap)}
 
 
 def evidence(visit: Visit, verdict: Json | None = None) -> Response:
@@ -95,7 +101,9 @@ def evidence(visit: Visit, verdict: Json | None = None) -> Response:
 
 
 def bundle(visit: Visit) -> Download:
-    return visit.download("evidence", Evidence, **visit.given(*FILTERS, "complete", "sample", "seed"))
+    return visit.download(
+        "evidence", Evidence, **visit.whose(*FILTERS, "complete", "sample", "seed", "of", "with_private")
+    )
 
 
 def verify(visit: Visit) -> Response:

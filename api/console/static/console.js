@@ -24,7 +24,7 @@ async function problemIn(response) {
 async function download(form) {
   const button = form.querySelector("button");
   const label = button.textContent;
-  document.getElementById("download-problem")?.remove();
+  document.querySelectorAll("#download-problem, .downloaded").forEach((old) => old.remove());
   Object.assign(button, { disabled: true, textContent: "Preparing…" });
   try {
     const response = await fetch(form.getAttribute("action"), { method: "POST", body: new URLSearchParams(new FormData(form)) });
@@ -33,6 +33,13 @@ async function download(form) {
     const href = URL.createObjectURL(await response.blob());
     Object.assign(document.createElement("a"), { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    const { caveats } = JSON.parse(response.headers.get("counterfoil-about"));
+    const shown = document.querySelector(".caveat");
+    for (const { text } of shown ? [] : caveats) {
+      const note = Object.assign(document.createElement("p"), { className: "verdict warn caveat downloaded", role: "alert" });
+      note.textContent = `About the download: ${text}`;
+      (form.closest("header") ?? form).after(note);
+    }
   } catch (error) {
     const box = Object.assign(document.createElement("div"), { id: "download-problem", className: "problem", role: "alert" });
     box.textContent = `Nothing was downloaded. ${error.message}`;
@@ -164,6 +171,13 @@ if (slider) {
 
 document.getElementById("editor")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+});
+
+// The query goes in the URL, which a server takes only so much of.
+document.querySelector("#editor textarea")?.addEventListener("input", ({ target }) => {
+  const tooLong = target.value.length > 32_768 || new URLSearchParams({ sql: target.value }).toString().length > 60_000;
+  target.setCustomValidity(tooLong ? "This query is too long to run here. Shorten it, or use: counterfoil query --file FILE" : "");
+  if (tooLong) target.reportValidity();
 });
 
 for (const input of document.querySelectorAll("input[data-limit]")) {

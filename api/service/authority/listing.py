@@ -8,6 +8,7 @@ from counterfoil.api.service.authority import operations as ops
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles
 from counterfoil.ledger.errors import NotFound
+from counterfoil.ledger.text import did_you_mean, near
 from counterfoil.ledger.write.batch import Batch
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.views import TaskView, agent_view, key_view, task_view
@@ -34,10 +35,13 @@ def list_keys(service: Service, caller: Caller, request: ops.ListKeys) -> ops.Ke
 @handles(ops.ListTasks)
 def list_tasks(service: Service, caller: Caller, request: ops.ListTasks) -> ops.TaskPage:
     def look(batch: Batch[State]) -> ops.TaskPage:
-        tasks = batch.state.tasks
+        tasks, notes = batch.state.tasks, list[str]()
+        if request.agent_id is not None and request.agent_id not in batch.state.agents:
+            hint = did_you_mean(near(request.agent_id, batch.state.agents))
+            notes.append(f"There is no agent {request.agent_id}.{hint}")
         held = tasks if request.agent_id is None else tasks.of_agent(request.agent_id)
         names, following = _page((name for name in held if batch.time <= tasks[name].grant.expires_at), request)
-        return {"tasks": [task_view(tasks[name], batch.time) for name in names], "next": following}
+        return {"tasks": [task_view(tasks[name], batch.time) for name in names], "next": following, "notes": notes}
 
     return service.read(caller, request, look)
 

@@ -110,12 +110,22 @@ class CompleteTask(Change[Ended], route="POST /v1/tasks/{task_id}/complete"):
     task_id: Name
 
 
+class Unmatched(TypedDict):
+    """A selector that picked nothing, and names that it may be a slip for."""
+
+    selector: str
+    value: str
+    near: list[str]
+    text: str
+
+
 class Revoked(TypedDict):
     """A preview has `also_ends`, and a revocation has `seqs`."""
 
     preview: bool
     agents: list[str]
     tasks: list[str]
+    unmatched: list[Unmatched]
     also_ends: NotRequired[list[str]]
     seqs: NotRequired[list[int]]
 
@@ -159,6 +169,7 @@ class ListKeys(Listing[KeyPage], route="GET /v1/api-keys"):
 class TaskPage(TypedDict):
     tasks: list[TaskView]
     next: str | None
+    notes: list[str]
 
 
 class ListTasks(Listing[TaskPage], route="GET /v1/tasks"):

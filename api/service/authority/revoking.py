@@ -1,6 +1,6 @@
 """The writes that take authority away. All are final, and asking twice records nothing more."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from counterfoil.api.service.authority import operations as ops
@@ -9,6 +9,7 @@ from counterfoil.api.service.core import Service, handles, signed
 from counterfoil.api.service.operation import Change
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import InvalidInput, NotFound, TooLarge
+from counterfoil.ledger.text import did_you_mean, near
 from counterfoil.ledger.write.batch import Batch
 from counterfoil.projections.events.authority import AgentRevoked, ApiKeyRevoked, TaskCompleted, TaskRevoked
 from counterfoil.projections.events.base import Data, data_of
@@ -27,7 +28,7 @@ _Ending = Callable[[State], Data | int]
 def revoke_agent(service: Service, caller: Caller, request: ops.RevokeAgent) -> ops.Ended:
     def ending(state: State) -> Data | int:
         if (agent := state.agents.get(request.agent_id)) is None:
-            raise NotFound(f"There is no agent {request.agent_id}.")
+            raise NotFound(f"There is no agent {request.agent_id}.{did_you_mean(near(request.agent_id, state.agents))}")
         return agent.revoked_seq or AgentRevoked(agent.agent_id, redact_text(request.reason))
 
     return {"agent_id": request.agent_id, **_end(service, caller, request, ending)}
@@ -56,7 +57,7 @@ def end_task(service: Service, caller: Caller, request: ops.RevokeTask | ops.Com
             return event(task.grant.agent_id)
         if ended := state.tasks.ending(request.task_id):
             return ended.seq or event(ended.agent_id)
-        raise NotFound(f"There is no task {request.task_id}.")
+        raise NotFound(f"There is no task {request.task_id}.{did_you_mean(near(request.task_id, state.tasks))}")
 
     return {"task_id": request.task_id, **_end(service, caller, request, ending)}
 
@@ -83,9 +84,12 @@ def revoke_many(service: Service, caller: Caller, request: ops.RevokeMany) -> op
     if request.preview:
         return service.read(caller, request, lambda batch: _preview(batch.state, batch.time, request))
 
+    unmatched: list[ops.Unmatched] = []
+
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         tasks, reason = batch.state.tasks, redact_text(request.reason)
         agent_ids, task_ids = _select(batch.state, batch.time, request)
+        unmatched[:] = _unmatched(batch.state, batch.time, request)
         return [
             *(AgentRevoked(agent_id, reason) for agent_id in agent_ids),
             *(TaskRevoked(task_id, tasks[task_id].grant.agent_id, reason) for task_id in task_ids),
@@ -97,6 +101,7 @@ def revoke_many(service: Service, caller: Caller, request: ops.RevokeMany) -> op
         "agents": [data_of(event, AgentRevoked).agent_id for event in made if event.type == AgentRevoked.TYPE],
         "tasks": [data_of(event, TaskRevoked).task_id for event in made if event.type == TaskRevoked.TYPE],
         "seqs": [event.seq for event in made],
+        "unmatched": unmatched,
     }
 
 
@@ -104,17 +109,38 @@ def _preview(state: State, now: str, request: ops.RevokeMany) -> ops.Revoked:
     agent_ids, task_ids = _select(state, now, request)
     ending = state.tasks.with_descendants([*task_ids, *_tasks_of(state, agent_ids)])
     also = {task.grant.task_id for task in ending if now <= task.grant.expires_at} - set(task_ids)
-    return {"preview": True, "agents": agent_ids, "tasks": task_ids, "also_ends": sorted(also)}
+    unmatched = _unmatched(state, now, request)
+    return {"preview": True, "agents": agent_ids, "tasks": task_ids, "also_ends": sorted(also), "unmatched": unmatched}
+
+
+def _unmatched(state: State, now: str, request: ops.RevokeMany) -> list[ops.Unmatched]:
+    """They do not stop the others from revoking."""
+    live = {name: task.grant for name, task in state.tasks.items() if now <= task.grant.expires_at}
+    missed: list[tuple[str, str, str, Iterable[str]]] = []
+    for selector, what, known in (("agents", "No agent", state.agents), ("tasks", "No active task", live)):
+        patterns = (name for name in getattr(request, selector) if "*" in name)
+        missed += [(selector, one, f"{what} matches", known) for one in patterns if not any(map(_picker([one]), known))]
+    if (person := request.delegator) and person not in (people := {grant.delegator for grant in live.values()}):
+        missed.append(("delegator", person, "No active task was delegated by", people))
+    if (wanted := request.resource) and not any(reaches(grant.scope, wanted) for grant in live.values()):
+        missed.append(
+            ("resource", wanted, "No active task reaches", {grant.scope.patterns()[0] for grant in live.values()})
+        )
+    return [
+        {"selector": selector, "value": value, "near": names, "text": f"{words} {value}.{did_you_mean(names)}"}
+        for selector, value, words, known in missed
+        for names in [near(value.strip("*"), known)]
+    ]
 
 
 def _select(state: State, now: str, request: ops.RevokeMany) -> tuple[list[str], list[str]]:
     """Active agents and tasks, less the tasks that end anyway with one of the others."""
     for name in request.agents:
         if "*" not in name and name not in state.agents:
-            raise NotFound(f"There is no agent {name}. Nothing was revoked.")
+            raise NotFound(f"There is no agent {name}. Nothing was revoked.{did_you_mean(near(name, state.agents))}")
     for name in request.tasks:
         if "*" not in name and name not in state.tasks and state.tasks.ending(name) is None:
-            raise NotFound(f"There is no task {name}. Nothing was revoked.")
+            raise NotFound(f"There is no task {name}. Nothing was revoked.{did_you_mean(near(name, state.tasks))}")
     picks_agent, picks_task = _picker(request.agents), _picker(request.tasks)
     agent_ids = sorted(name for name, agent in state.agents.items() if agent.revoked_seq is None and picks_agent(name))
     picked = {

@@ -20,6 +20,7 @@ from counterfoil.projections.events.base import data_of
 from counterfoil.projections.events.deciding import ApprovalAnswered, CommitDecided, DecisionMade
 from counterfoil.projections.roles import OWNERS
 from counterfoil.projections.rules.shared.contracts import plain_values
+from counterfoil.projections.rules.shared.evaluator import library
 from counterfoil.projections.rules.shared.guard import Block, Facts, Proposal, sight
 from counterfoil.projections.rules.v1.checks import Ruling
 from counterfoil.projections.rules.v1.commits import approves, checked, decide_commit
@@ -64,6 +65,7 @@ def commit(service: Service, caller: Caller, request: ops.Commit) -> ops.Committ
         )
 
     with spooling(service, caller, [request]):
+        library()  # or the whole batch would fail
         result = service.sequencer.call(command)
     if isinstance(result, Answered):
         return _reported(service, caller, result.seq)
@@ -91,6 +93,7 @@ def observe(service: Service, caller: Caller, request: ops.Observe) -> ops.Obser
 def answer_approval(service: Service, caller: Caller, request: ops.AnswerApproval) -> ops.Approved:
     """On approval the checks and the guard run again: at once, or when the owner next holds the resource."""
     service.prepare_to_sign(caller)
+    library()
     retry = Retry.of(caller, "AnswerApproval", canonical([request.seq, request.approved, request.reason]))
 
     def command(batch: Batch[State]) -> tuple[Recorded, _Ruled | None] | Answered:
@@ -120,9 +123,13 @@ def list_approvals(service: Service, caller: Caller, request: ops.ListApprovals)
     def look(batch: Batch[State]) -> list[Pending]:
         return [one for one in batch.state.guards.pending.values() if one.approved is None and batch.time <= one.until]
 
-    waiting = sorted(service.read(caller, request, look), key=lambda one: one.seq)[:MAX_PAGE]
+    waiting = sorted(service.read(caller, request, look), key=lambda one: one.seq)
+    waiting, left_out = waiting[:MAX_PAGE], len(waiting[MAX_PAGE:])
     shown = ({"seq": one.seq, "until": one.until, "facts": one.grounds} for one in waiting)
-    return {"approvals": [about | msgspec.to_builtins(one.proposal) for about, one in zip(shown, waiting, strict=True)]}
+    return {
+        "approvals": [about | msgspec.to_builtins(one.proposal) for about, one in zip(shown, waiting, strict=True)],
+        "left_out": left_out,
+    }
 
 
 @handles(ops.ShowCommit)
@@ -145,8 +152,8 @@ def _decide(
         own = (one for one in guards.pending.values() if one.proposal.agent_id == proposal.agent_id)
         if sum(one.approved is None and batch.time <= one.until for one in own) >= MAX_WAITING_APPROVALS:
             raise Conflict(f"{MAX_WAITING_APPROVALS} of this agent's commits are already waiting for approval.")
-    for resource in guard.effect if guard else ():
-        require_room_for(batch.state, resource)
+    for resource, changes in guard.effect.items() if guard else ():
+        require_room_for(batch.state, resource, changes)
     members |= {"decision": ruling.decision, "code": ruling.code, "reason": ruling.reason, **asdict(proposal)}
     made = CommitDecided(rules=CURRENT_RULES, guard=guard, approval_seq=approval_seq, **members)
     draft = made.draft(private, must_deliver=ruling is Ruling.ALLOWED)

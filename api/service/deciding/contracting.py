@@ -17,6 +17,7 @@ from counterfoil.projections.state.live import State
 
 MAX_CONTRACTS = 1_000
 MAX_RESOURCES = 250_000  # with facts, all of which every server holds in memory
+MAX_VERSIONS = 4_000_000  # a version outlives its facts, or a stale read could pass for a fresh one
 
 
 @handles(ops.PublishContract)
@@ -75,13 +76,17 @@ def show_facts(service: Service, caller: Caller, request: ops.ShowFacts) -> ops.
     return {"resource": facts.resource, "version": facts.version, "facts": facts.values}
 
 
-def require_room_for(state: State, resource: str) -> None:
-    if resource not in state.guards.facts and len(state.guards.facts) >= MAX_RESOURCES:
-        raise Conflict(f"This log already has facts about {MAX_RESOURCES:,} resources. Start another for new ones.")
+def require_room_for(state: State, resource: str, changes: Values) -> None:
+    guards, adds = state.guards, any(value is not None for value in changes.values())
+    if adds and not guards.facts_of(resource).values and len(guards.facts) - guards.emptied >= MAX_RESOURCES:
+        advice = "To make room, remove all of a resource's facts by reporting each as null."
+        raise Conflict(f"This log already has facts about {MAX_RESOURCES:,} resources. {advice}")
+    if resource not in guards.facts and len(guards.facts) >= MAX_VERSIONS:
+        raise Conflict(f"This log has had facts about {MAX_VERSIONS:,} resources. Start another for new ones.")
 
 
 def facts_reported(state: State, resource: str, changes: Values) -> FactsReported:
-    require_room_for(state, resource)
+    require_room_for(state, resource, changes)
     before = state.guards.facts_of(resource)
     after = changed(before, changes := plain_values(changes, "facts"))
     plain_values(after.values, "facts")

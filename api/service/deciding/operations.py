@@ -165,6 +165,7 @@ class Approval(TypedDict):
 
 class Approvals(TypedDict):
     approvals: list[Approval]
+    left_out: int  # the newest, past the first 1,000
 
 
 class ListApprovals(Operation[Approvals], route="GET /v1/approvals"):

@@ -46,6 +46,8 @@ def ask(service: Service, caller: Caller, request: ops.Analysis[A]) -> A:
 @handles(ops.Evidence)
 def evidence(service: Service, caller: Caller, request: ops.Evidence) -> Download:
     reading.record_reading(service, caller, request.NAME, request.given())
+    if request.private or request.with_private:
+        reading.record_reading(service, caller, "private", request.given())
     service.signer()
     bundle = run_job(service, request)
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from counterfoil.api.service.forensics.operations import Analysis, Decisions, Period, Tabular
+from counterfoil.api.service.forensics.operations import Analysis, Decisions, Period, Tabular, Whose
 from counterfoil.api.service.operation import Name, Seq, When
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.events.oversight import Hold
@@ -12,6 +12,7 @@ class Erasable(Tabular):
     seqs: Sequence[int]
     agent_id: str | None
     before: str | None
+    keys: Sequence[str]
     holds: Sequence[Hold]
 
 
@@ -29,21 +30,17 @@ class Browse(Decisions[Json]):
     limit: int = 50
 
 
-class AgentStory(Period[Json]):
-    agent_id: Name
-    limit: int = 60
+class Story(Period[Json]):
+    """An incident with what its page shows besides."""
 
-
-class TaskStory(Analysis[Json]):
-    task_id: Name
+    task_id: Name | None = None
     limit: int = 100
 
 
-class StateAt(Analysis[Json], name="moment"):
+class StateAt(Whose[Json], name="moment"):
     """Unlike with ``at``, the answer also says what lies after ``point``."""
 
     point: When | None = None
-    agent_id: Name | None = None
 
 
 class Schema(Analysis[Json]):

@@ -8,11 +8,12 @@ from annotated_types import Interval, Len
 from typing_extensions import TypedDict
 
 from counterfoil.analytics.answers import Able, Explained, IncidentReview, Replayed, Rows
-from counterfoil.analytics.evidence.manifest import MAX_SAMPLE
+from counterfoil.analytics.evidence.manifest import MAX_SAMPLE, Population
 from counterfoil.analytics.moments import Moment
 from counterfoil.analytics.questions.controllers import Costs
 from counterfoil.api.service.authority.operations import Actions, SentScope
 from counterfoil.api.service.operation import (
+    MAX_PAGE,
     A,
     Download,
     Name,
@@ -37,11 +38,13 @@ MAX_SCREEN_ROWS = 10_000
 ANALYSIS_SECONDS = 60.0
 MAX_ANALYSIS_SECONDS = 3_600.0
 ARCHIVE_SECONDS = 3_600  # that the first question put to a long log waits; what was archived by then is kept
-DECISION_FILTERS = ("agent_id", "task_id", "action", "resource", "decision", "code")
+WHOSE = ("agent_id", "task_id", "on_behalf_of", "with_delegates")
+DECISION_FILTERS = (*WHOSE, "action", "resource", "decision", "code")
 
 Format = Literal["page", "csv", "json", "parquet", "ocsf"]
 ReportName = Literal[
     "late-allows",
+    "unsanctioned",
     "denial-bursts",
     "access-review",
     "quiet-periods",
@@ -88,13 +91,20 @@ class Tabular(Analysis[Rows | Download]):
     limit: ScreenRows = 100
 
 
-class Period(Analysis[A]):
+class Whose(Analysis[A]):
+    """``with_delegates`` adds all that was done under sub-tasks. ``on_behalf_of`` is who made the first grant."""
+
+    agent_id: Name | None = None
+    on_behalf_of: Name | None = None
+    with_delegates: bool = False
+
+
+class Period(Whose[A]):
     since: When | None = None
     until: When | None = None
 
 
 class Decisions(Period[A]):
-    agent_id: Name | None = None
     task_id: Name | None = None
     action: Name | None = None
     resource: Resource | None = None
@@ -123,8 +133,11 @@ class History(Tabular, Decisions[Rows | Download], route="POST /v1/history"):
 
 
 class Evidence(Decisions[Download], route="POST /v1/evidence"):
-    """Make an evidence bundle, which is a zip file."""
+    """Make an evidence bundle, which is a zip file. `private` names events whose private parts it discloses."""
 
+    of: Population = "decisions"
+    private: Annotated[Sequence[Seq], Len(0, MAX_PAGE)] = ()
+    with_private: bool = False  # those of all its events that have proofs
     complete: bool = False
     sample: Annotated[int, Interval(ge=1, le=MAX_SAMPLE)] | None = None
     seed: Name | None = None
@@ -133,6 +146,8 @@ class Evidence(Decisions[Download], route="POST /v1/evidence"):
         super().check()
         if (self.sample is None) != (self.seed is None):
             raise InvalidInput("`sample` and `seed` go together. Let the auditor choose the seed.")
+        if self.of != "decisions" and (self.action or self.resource or self.decision or self.code):
+            raise InvalidInput(f"`action`, `resource`, `decision` and `code` pick decisions, and not {self.of}.")
 
 
 class Explain(Analysis[Explained], route="POST /v1/explain"):
@@ -141,18 +156,15 @@ class Explain(Analysis[Explained], route="POST /v1/explain"):
     seq: Seq
 
 
-class Replay(Analysis[Replayed], route="POST /v1/replay"):
+class Replay(Whose[Replayed], route="POST /v1/replay"):
     """Show agents, tasks and keys as they stood."""
 
-    agent_id: Name | None = None
 
-
-class Diff(Tabular, route="POST /v1/diff"):
+class Diff(Tabular, Whose[Rows | Download], route="POST /v1/diff"):
     """List what has another status at `second` than at `first`."""
 
     first: Seq | When
     second: Seq | When
-    agent_id: Name | None = None
 
 
 class WhoCan(Analysis[Able], route="POST /v1/who-can"):
@@ -170,19 +182,24 @@ class WhoCan(Analysis[Able], route="POST /v1/who-can"):
 
 
 class Incident(Period[IncidentReview], route="POST /v1/incident"):
-    """Show what an agent did, could reach, and tried after its revocation."""
+    """Show what one agent, task or person's tasks did and tried after a revocation. Delegates are always included."""
 
-    agent_id: Name
+    task_id: Name | None = None
     limit: ScreenRows = 100
+
+    def check(self) -> None:
+        super().check()
+        if sum(map(bool, (self.agent_id, self.task_id, self.on_behalf_of))) != 1:
+            raise InvalidInput("Name one of an agent, a task and a person: `agent_id`, `task_id` or `on_behalf_of`.")
 
 
 class WhatIf(Tabular, Period[Rows | Download], route="POST /v1/what-if"):
     """List the decisions that a changed grant would flip, or replay commits under other controllers."""
 
-    agent_id: Name | None = None
     task_id: Name | None = None
     revoked_at: Seq | When | None = None
     allowed_actions: Actions | None = None
+    only_actions: Actions | None = None
     scope: SentScope | None = None
     ttl_seconds: Seconds | None = None
     controllers: Annotated[Sequence[Name], Len(0, 64)] = ()
@@ -193,13 +210,13 @@ class WhatIf(Tabular, Period[Rows | Download], route="POST /v1/what-if"):
     def check(self) -> None:
         super().check()
         changes_grants = self.revoked_at is not None or self.allowed_actions or self.scope or self.ttl_seconds
-        if (self.controllers and changes_grants) or (self.costs and not self.controllers):
+        if (self.controllers and (changes_grants or self.only_actions)) or (self.costs and not self.controllers):
             raise InvalidInput("Replay either under a changed grant, or under other controllers with their costs.")
         if self.agent_id and self.task_id:
             raise InvalidInput("Name an agent or a task to change, and not both.")
         if self.revoked_at is not None and not (self.agent_id or self.task_id):
             raise InvalidInput("Name the agent or the task that would have been revoked.")
-        grants.check_actions(self.allowed_actions or ())
+        grants.check_actions([*(self.allowed_actions or ()), *(self.only_actions or ())])
         if self.scope and not (self.scope.repo or self.scope.resources):
             raise InvalidInput("The scope is replaced whole, so give its repo or its resources too.")
         if self.scope:
@@ -210,7 +227,6 @@ class Report(Tabular, Period[Rows | Download], route="POST /v1/report"):
     """Run a standing report."""
 
     name: ReportName
-    agent_id: Name | None = None
     gap_seconds: Seconds | None = None
     min_denials: Annotated[int, Interval(ge=1, le=1_000_000)] | None = None
 
@@ -218,7 +234,8 @@ class Report(Tabular, Period[Rows | Download], route="POST /v1/report"):
         super().check()
         for field, given, applies in (
             ("agent_id", self.agent_id, self.name != "readers"),
-            ("gap_seconds", self.gap_seconds, self.name in ("denial-bursts", "quiet-periods")),
+            ("on_behalf_of", self.on_behalf_of, self.name != "readers"),
+            ("gap_seconds", self.gap_seconds, self.name in ("denial-bursts", "quiet-periods", "unsanctioned")),
             ("min_denials", self.min_denials, self.name == "denial-bursts"),
         ):
             if given and not applies:

@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from counterfoil.analytics.answers import Able, About, Explained, IncidentReview, Replayed
+from msgspec.structs import replace
+
+from counterfoil.analytics.answers import Able, Explained, IncidentReview, Replayed
 from counterfoil.analytics.engines import user_sql
-from counterfoil.analytics.engines.duck import Engine, Select
+from counterfoil.analytics.engines.duck import POSITION, Engine, Select
 from counterfoil.analytics.evidence.manifest import Sample
 from counterfoil.analytics.output import tables
 from counterfoil.analytics.questions import activity, erasable, incident, states
 from counterfoil.analytics.questions.controllers import Costs
+from counterfoil.analytics.questions.doubts import doubt
 from counterfoil.analytics.questions.filters import Filter
 from counterfoil.analytics.questions.history import history
 from counterfoil.analytics.questions.what_if import what_if
@@ -18,11 +21,12 @@ from counterfoil.analytics.questions.what_if_controlled import Experiment, what_
 from counterfoil.analytics.reports import standing
 from counterfoil.api.service.forensics import internal
 from counterfoil.api.service.forensics import operations as ops
+from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.times import add_seconds
 from counterfoil.ledger.store import Store
-from counterfoil.ledger.store.tree import TreeReader
 from counterfoil.projections.history.counterfactual import Change
+from counterfoil.projections.rules.shared.scope import with_branches
 
 
 class Context(NamedTuple):
@@ -35,7 +39,7 @@ class Written(NamedTuple):
     """The question has put its answer in the output file itself."""
 
     format: str
-    about: About
+    about: Mapping[str, Any]
 
 
 Answering = Callable[[Context, Any], Mapping[str, Any] | Select | Written]
@@ -46,9 +50,16 @@ def _answers(kind: type[ops.Analysis[Any]]) -> Callable[[Answering], Answering]:
     return lambda function: QUESTIONS.setdefault(kind.NAME, (kind, function))[1]
 
 
-def _filter(engine: Engine, request: ops.Period[Any], *names: str) -> Filter:
-    since, until = ops.period(request.since, request.until, engine.moment)
-    return Filter(since=since, until=until, **{name: getattr(request, name) for name in names})
+def _filter(engine: Engine, request: ops.Whose[Any], **changes: Any) -> Filter:
+    """Every question takes its filter from here, so that each answer has the same caveats."""
+    given: Json = {name: getattr(request, name, None) for name in ops.DECISION_FILTERS} | changes
+    given["with_delegates"] = bool(given["with_delegates"] and (given["agent_id"] or given["task_id"]))
+    if isinstance(request, ops.Period):
+        given["since"], given["until"] = ops.period(request.since, request.until, engine.moment)
+    if (where := Filter(**given)).who().given():
+        engine.index_delegation()
+    doubt(engine, where)
+    return where
 
 
 def _page_rows(request: ops.Tabular) -> int | None:
@@ -63,8 +74,7 @@ def _query(context: Context, request: ops.Query) -> Select:
 
 @_answers(ops.History)
 def _history(context: Context, request: ops.History) -> Select:
-    where = _filter(context.engine, request, *ops.DECISION_FILTERS)
-    return history(context.engine, where, request.after, request.newest_first, _page_rows(request))
+    return history(_filter(context.engine, request), request.after, request.newest_first, _page_rows(request))
 
 
 @_answers(ops.Explain)
@@ -74,15 +84,17 @@ def _explain(context: Context, request: ops.Explain) -> Explained:
 
 @_answers(ops.Replay)
 def _replay(context: Context, request: ops.Replay) -> Replayed:
-    return states.replay(context.engine, request.agent_id)
+    return states.replay(context.engine, _filter(context.engine, request))
 
 
 @_answers(ops.Diff)
 def _diff(context: Context, request: ops.Diff) -> Select:
     engine = context.engine
-    first, second = engine.resolve(str(request.first)), engine.resolve(str(request.second))
-    engine.pin(max(first, second))
-    return states.diff(engine, first, second, request.agent_id)
+    first, second = engine.resolve_start(str(request.first)), engine.resolve(str(request.second))
+    if first > second:
+        raise InvalidInput(f"The comparison would run backwards, from {first.time} to {second.time}. Swap the two.")
+    engine.pin(second)
+    return states.diff(engine, first, second, _filter(engine, request))
 
 
 @_answers(ops.WhoCan)
@@ -92,53 +104,55 @@ def _who_can(context: Context, request: ops.WhoCan) -> Able:
 
 @_answers(ops.Incident)
 def _incident(context: Context, request: ops.Incident) -> IncidentReview:
-    return incident.incident(context.engine, request.agent_id, _filter(context.engine, request), request.limit)
-
-
-def _revocation_time(engine: Engine, when: str) -> str:
-    """A position means just after that event's time."""
-    return add_seconds(engine.resolve(when).time, 1e-6) if when.strip().isdigit() else engine.moment(when).first
+    return incident.incident(context.engine, _filter(context.engine, request, with_delegates=True), request.limit)
 
 
 @_answers(ops.WhatIf)
 def _what_if(context: Context, request: ops.WhatIf) -> Select:
+    engine = context.engine
     if request.controllers:
         experiment = Experiment(request.controllers, request.costs or Costs(), request.threshold, request.lag_seconds)
-        return what_if_controlled(context.engine, _filter(context.engine, request, "agent_id", "task_id"), experiment)
-    revoked_at = None if request.revoked_at is None else _revocation_time(context.engine, str(request.revoked_at))
-    actions = tuple(request.allowed_actions or ()) or None
-    change = Change(request.agent_id, request.task_id, revoked_at, actions, request.scope, request.ttl_seconds)
-    return what_if(context.engine, change, _filter(context.engine, request), _page_rows(request))
+        return what_if_controlled(engine, _filter(engine, request), experiment)
+    seq, time = 0, None
+    if request.revoked_at is not None:
+        when = str(request.revoked_at).strip()
+        seq, time = engine.resolve(when) if POSITION.fullmatch(when) else (0, engine.moment(when).first)
+    if scope := request.scope:  # a repository is printed without its branches, and stands for them too
+        scope = replace(scope, resources=tuple(one for pattern in scope.resources for one in with_branches(pattern)))
+    actions, only = (tuple(given) if given else None for given in (request.allowed_actions, request.only_actions))
+    change = Change(request.agent_id, request.task_id, time, actions, scope, request.ttl_seconds, only, seq)
+    # A change always reaches what was delegated.
+    return what_if(engine, change, _filter(engine, request, agent_id=None, task_id=None), _page_rows(request))
 
 
 @_answers(ops.Report)
 def _report(context: Context, request: ops.Report) -> Select:
-    options = standing.Options(_filter(context.engine, request, "agent_id"), request.gap_seconds, request.min_denials)
+    options = standing.Options(_filter(context.engine, request), request.gap_seconds, request.min_denials)
     return standing.report(context.engine, request.name, options)
 
 
 @_answers(ops.Evidence)
 def _evidence(context: Context, request: ops.Evidence) -> Written:
-    from counterfoil.analytics.evidence.write import write_bundle
+    from counterfoil.analytics.evidence.write import Order, write_bundle
 
     engine, store, output = context
-    where = _filter(engine, request, *ops.DECISION_FILTERS)
     sample = Sample(request.sample, request.seed) if request.sample and request.seed else None
-    tree = TreeReader(store, engine.contents.checkpoint)
-    return Written("zip", write_bundle(engine, tree, where, request.complete, sample, output))
+    order = Order(_filter(engine, request), request.of, request.complete, sample, request.private, request.with_private)
+    return Written("zip", write_bundle(engine, store, order, output))
 
 
 @_answers(internal.Erasable)
 def _erasable(context: Context, request: internal.Erasable) -> Select:
     until = add_seconds(context.engine.moment(request.before).first, -1e-6) if request.before else None
     where = Filter(agent_id=request.agent_id, until=until)
-    return erasable.erasable(context.engine, where, request.seqs, request.holds)
+    return erasable.erasable(context.engine, context.store, where, request.seqs, request.keys, request.holds)
 
 
 @_answers(internal.Overview)
 def _overview(context: Context, request: internal.Overview) -> Json:
     engine, where = context.engine, _filter(context.engine, request)
     return {
+        "since": where.since or engine.value("SELECT time FROM stored WHERE seq = 0"),
         "histogram": activity.histogram(engine, where),
         "reasons": activity.denial_reasons(engine, where),
         "agents": activity.agents_to_watch(engine, where),
@@ -147,24 +161,19 @@ def _overview(context: Context, request: internal.Overview) -> Json:
 
 @_answers(internal.Browse)
 def _browse(context: Context, request: internal.Browse) -> Json:
-    engine, where = context.engine, _filter(context.engine, request, *ops.DECISION_FILTERS)
-    select = history(engine, where, request.after, True, request.limit)
-    page = tables.page_of(engine.table(select.sql, select.parameters), request.limit)
+    engine, where = context.engine, _filter(context.engine, request)
+    select = history(where, request.after, True, request.limit)
+    page = tables.page_of(engine.table_of(select), request.limit)
     return {**page, **select.about, "histogram": activity.histogram(engine, where)}
 
 
-@_answers(internal.AgentStory)
-def _agent_story(context: Context, request: internal.AgentStory) -> Json:
-    engine = context.engine
-    story = incident.incident(engine, request.agent_id, _filter(engine, request), request.limit)
-    registered = engine.records("FROM agents WHERE agent_id = ?", [request.agent_id])
-    where = Filter(agent_id=request.agent_id, **story["filter"])
-    return {**story, "agent": next(iter(registered), None), "histogram": activity.histogram(engine, where)}
-
-
-@_answers(internal.TaskStory)
-def _task_story(context: Context, request: internal.TaskStory) -> Json:
-    return incident.task_story(context.engine, request.task_id, request.limit)
+@_answers(internal.Story)
+def _story(context: Context, request: internal.Story) -> Json:
+    engine, where = context.engine, _filter(context.engine, request, with_delegates=True)
+    story = incident.incident(engine, where, request.limit)
+    agent = next(iter(engine.records("FROM agents WHERE agent_id = ?", [request.agent_id])), None)
+    grant = incident.task_story(engine, request.task_id, request.limit) if request.task_id else {}
+    return {**story, **grant, "agent": agent, "histogram": activity.histogram(engine, where.but(**story["filter"]))}
 
 
 @_answers(internal.StateAt)
@@ -174,7 +183,7 @@ def _moment(context: Context, request: internal.StateAt) -> Json:
     around = activity.landmarks(engine, point.seq)
     engine.pin(point)
     last = engine.records("SELECT seq, type, agent_id, task_id, decision FROM stored WHERE seq = ?", [point.seq])[0]
-    return {**states.replay(engine, request.agent_id, expired_tasks=0), **around, "event": last}
+    return {**states.replay(engine, _filter(engine, request), expired_tasks=0), **around, "event": last}
 
 
 @_answers(internal.Schema)

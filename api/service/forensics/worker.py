@@ -11,12 +11,10 @@ import tempfile
 from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import cast
 
 import duckdb
 import msgspec
 
-from counterfoil.analytics.answers import About, Rows
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
 from counterfoil.analytics.engines.duck import Engine, Select
@@ -28,6 +26,7 @@ from counterfoil.api.service.forensics.internal import CheckBundle
 from counterfoil.api.service.forensics.operations import ArchiveSize, Format, Repairs, UpdateArchive, VerifyArchive
 from counterfoil.api.service.forensics.questions import QUESTIONS, Context, Written
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, TooLarge, Unavailable
+from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
@@ -108,9 +107,8 @@ def _run(job: Job) -> Reply:
         result = answer(context, request)
         if isinstance(result, Select):
             result = _rows(context, result, request.format, request.limit)
-    if isinstance(result, Written):
-        return Reply({**result.about, "as_of": engine.as_of()}, result.format)
-    return Reply({**result, "as_of": engine.as_of()})
+    said, kept_as = (result.about, result.format) if isinstance(result, Written) else (result, None)
+    return Reply({**said, **engine.stated(said.get("notes", ()))}, kept_as)
 
 
 def _contents_of(home: Home, database_url: str | None) -> Contents:
@@ -118,11 +116,11 @@ def _contents_of(home: Home, database_url: str | None) -> Contents:
         return Archive(store, home).update()
 
 
-def _rows(context: Context, select: Select, kind: Format, limit: int) -> Rows | Written:
-    (engine, _, output), about = context, cast(About, select.about)
+def _rows(context: Context, select: Select, kind: Format, limit: int) -> Json | Written:
+    (engine, _, output), about = context, dict(select.about)
     if kind == "parquet":
-        return Written(kind, about | {"rows": engine.write_parquet(select.sql, select.parameters, output)})
-    table = engine.table(select.sql, select.parameters)
+        return Written(kind, about | {"rows": engine.write_parquet(select, output)})
+    table = engine.table_of(select)
     if kind == "page":
         page = tables.page_of(table, limit)
         if select.paged_by_seq:

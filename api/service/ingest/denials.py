@@ -5,6 +5,7 @@ from hashlib import sha256
 import msgspec
 
 from counterfoil.analytics.moments import exact_time
+from counterfoil.api.service import seen
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles
 from counterfoil.api.service.ingest.operations import Added, Denial, ReportDenials
@@ -19,9 +20,11 @@ def report_denials(service: Service, caller: Caller, request: ReportDenials) -> 
     service.home.require_signing()
     drafts = [_event(denial).draft() for denial in request.denials]
     service.prepare_to_sign(caller)
+    service.permit(caller, request.ROLES)
+    seen.prepare(service, drafts)
 
     def command(batch: Batch[State]) -> Added:
-        actor, new = caller.admit(batch.state, request), service.unseen(batch, drafts)
+        actor, new = caller.admit(batch.state, request), seen.unseen(service, batch, drafts)
         seqs = [] if request.preview else [actor.append(batch, draft).event.seq for draft in new]
         return {"seqs": seqs, "added": len(new), "repeated": len(request.denials) - len(new)}
 

@@ -4,6 +4,7 @@ from hashlib import sha256
 
 import msgspec
 
+from counterfoil.api.service import seen
 from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, handles, signed
 from counterfoil.api.service.ingest.operations import AboutRun, EndRun, ProbeRun, ScoreRun, StartRun
@@ -22,9 +23,11 @@ _EVENTS: dict[type, type[Data]] = {StartRun: RunStarted, ProbeRun: RunProbed, En
 def report_run(service: Service, caller: Caller, request: AboutRun) -> Signed:
     starts, digest = isinstance(request, StartRun), sha256(f"run {request.run}".encode()).hexdigest()[:32]
     event = msgspec.convert({**vars(request), "digest": digest}, _EVENTS[type(request)])
+    service.permit(caller, request.ROLES)
+    seen.prepare(service, start := [Draft(RunStarted.TYPE, {"digest": digest})])
 
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
-        is_new = bool(service.unseen(batch, [Draft(RunStarted.TYPE, {"digest": digest})]))
+        is_new = bool(seen.unseen(service, batch, start))
         if starts and not is_new:
             raise Conflict(f"There is already a run {request.run}. Choose another id.")
         if is_new and not starts:

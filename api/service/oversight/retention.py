@@ -16,12 +16,13 @@ from counterfoil.api.service.callers import Actor, Caller
 from counterfoil.api.service.core import Service, handles, signed
 from counterfoil.api.service.forensics.asking import run_job
 from counterfoil.api.service.forensics.internal import Erasable
-from counterfoil.api.service.forensics.operations import period
+from counterfoil.api.service.forensics.operations import MAX_ANALYSIS_SECONDS, period
 from counterfoil.api.service.operation import Download
 from counterfoil.api.service.oversight import operations as ops
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import Conflict, InvalidInput, NotFound
 from counterfoil.ledger.format.times import parse_time
+from counterfoil.ledger.text import did_you_mean, near
 from counterfoil.ledger.write.batch import Batch
 from counterfoil.projections.events.base import Data, data_of
 from counterfoil.projections.events.oversight import Hold, HoldReleased, PrivateErased
@@ -38,7 +39,8 @@ def place_hold(service: Service, caller: Caller, request: ops.PlaceHold) -> ops.
 
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         if request.agent_id is not None and request.agent_id not in batch.state.agents:
-            raise NotFound(f"There is no agent {request.agent_id}, so the hold would keep nothing.")
+            hint = did_you_mean(near(request.agent_id, batch.state.agents))
+            raise NotFound(f"There is no agent {request.agent_id}, so the hold would keep nothing.{hint}")
         if len(batch.state.holds) >= MAX_HOLDS:
             raise Conflict(f"There are already {MAX_HOLDS} holds. Place one wider hold in the stead of several.")
         since, until = period(request.since, request.until, partial(parse_moment, now=parse_time(batch.time)))
@@ -72,9 +74,17 @@ def erase(service: Service, caller: Caller, request: ops.Erase) -> ops.Erased:
     """Each batch of parts is deleted in the commit of the event that names them. Asking again finishes the job."""
     if not (request.seqs or request.agent_id or request.before):
         raise InvalidInput("Say what to erase: `seqs`, `agent_id` or `before`.")
-    holds = service.read(caller, request, lambda batch: dict(batch.state.holds))
+
+    def look(batch: Batch[State]) -> tuple[dict[str, Hold], list[str]]:
+        keys = [key.key_id for key in batch.state.keys.values() if key.actor == f"agent:{request.agent_id}"]
+        return dict(batch.state.holds), keys
+
+    holds, keys = service.read(caller, request, look)
     selectors = {name: getattr(request, name) for name in ("seqs", "agent_id", "before", "at")}
-    candidates = cast(Download, run_job(service, Erasable(**selectors, holds=[*holds.values()], format="csv")))
+    question = Erasable(
+        **selectors, keys=keys, holds=[*holds.values()], format="csv", timeout_seconds=MAX_ANALYSIS_SECONDS
+    )
+    candidates = cast(Download, run_job(service, question))
     held: Counter[str] = Counter()
     parts, examples, recorded = 0, list[int](), []
     try:
@@ -97,7 +107,8 @@ def erase(service: Service, caller: Caller, request: ops.Erase) -> ops.Erased:
         "examples": examples,
         "held": dict(held),
         "seqs": [one.event.seq for one in recorded],
-        "notes": [] if scrubbed else [service.store.UNSCRUBBED],
+        "caveats": candidates.about["caveats"],
+        "notes": candidates.about["notes"] + [service.store.UNSCRUBBED] * (not scrubbed),
         "filter": candidates.about["filter"],
         "as_of": candidates.about["as_of"],
     }

@@ -1,7 +1,7 @@
 """Contracts: what must be true of a resource for an action on it to be safe, as named CEL clauses."""
 
 import re
-from functools import lru_cache
+from contextlib import suppress
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from counterfoil.ledger.errors import InvalidInput, TooLarge
 from counterfoil.ledger.format.canonical import canonical
+from counterfoil.projections.rules.shared.evaluator import compiled
 from counterfoil.projections.rules.shared.scope import is_action
 
 MAX_VALUES_BYTES = 4_096  # one resource's facts, or one commit's arguments
@@ -57,13 +58,6 @@ class Terms(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     approval: Expression | None = None  # when it is true, a person must agree
 
 
-@lru_cache(maxsize=4_096)
-def compiled(expression: str) -> Any:
-    import cel
-
-    return cel.compile(expression)
-
-
 def check_terms(terms: Terms) -> list[str]:
     """Raises for what could never be evaluated, and returns warnings."""
     if not is_action(terms.action):
@@ -83,6 +77,12 @@ def check_terms(terms: Terms) -> list[str]:
     for key, text in (expressions | ({"approval": terms.approval} if terms.approval else {})).items():
         if fault := _fault_in(text, {*resources, *GIVEN}):
             raise InvalidInput(f"{key}: {fault}")
+    conditions = {key: text for key, text in expressions.items() if key.startswith("clauses.")}
+    for key, text in (conditions | ({"approval": terms.approval} if terms.approval else {})).items():
+        if _is_never_boolean(text, resources):
+            raise InvalidInput(
+                f"{key}: It must be true or false, and gives another kind of value. Compare that with something."
+            )
     families = {clause.family for clause in terms.clauses}
     return [
         f'No clause has family = "{family}". Nothing checks {_UNGUARDED[family]}.'
@@ -111,6 +111,19 @@ def _fault_in(text: str, known: set[str]) -> str | None:
         return f"It names `{min(named)}`, but there are only {', '.join(sorted(known))}."
     called = {name for name in program.functions() if name.isalpha()} - _FUNCTIONS
     return f"There is no function {min(called)}()." if called else None
+
+
+def _is_never_boolean(text: str, resources: set[str]) -> bool:
+    """Facts have no declared types, so it is tried with each. A fact that it hands on as it is might be a boolean."""
+    words, results = {*re.findall(r"\w+", text), *re.findall(r"""["'](.*?)["']""", text)}, []
+    for sample in (True, False, 7, 7.5, "2026-01-02T03:04:05Z", [True], [7]):
+        variables: Values = {name: dict.fromkeys(words, sample) for name in (*resources, "args")}
+        with suppress(Exception):
+            value = compiled(text).execute(variables | {"agent": "a", "resource": "r", "now": "2026-01-01T00:00:00Z"})
+            results.append(
+                isinstance(value, bool) or (value == sample and re.search(r"\?|^[\w.\[\]'\" ]+$", text) is not None)
+            )
+    return bool(results) and not any(results)
 
 
 def plain_values(values: Values, what: str) -> Values:

@@ -17,9 +17,9 @@ from counterfoil.projections.rules.shared.contracts import (
     Granularity,
     Terms,
     Values,
-    compiled,
     plain_values,
 )
+from counterfoil.projections.rules.shared.evaluator import compiled, library
 
 APPROVAL = "(approval)"
 EFFECT = "(effect)"
@@ -85,6 +85,7 @@ def judge(terms: Terms, proposal: Proposal, saw: dict[str, Facts], epoch: int, t
     variables = {name: facts.values for name, facts in saw.items()}
     variables |= {"args": proposal.args, "agent": proposal.agent_id, "resource": proposal.resource, "now": time}  # type: ignore[dict-item]
     errors: dict[str, str] = {}
+    library()
 
     def evaluated(name: str, expression: str, kind: Any = bool) -> Any:
         try:
@@ -93,7 +94,7 @@ def judge(terms: Terms, proposal: Proposal, saw: dict[str, Facts], epoch: int, t
             errors[name] = "It gives a value of the wrong type."
         except KeyError as error:
             errors[name] = f"There is no fact or argument {error}."
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:  # a panic in the evaluator is no Exception
             errors[name] = str(error)[:200]

@@ -1,0 +1,66 @@
+"""Signs that a filter does not say what was meant. Neither a typing error nor a gap may pass for proof of absence."""
+
+from counterfoil.analytics.engines.duck import Engine
+from counterfoil.analytics.questions.filters import Filter
+from counterfoil.ledger.text import did_you_mean
+from counterfoil.projections.rules.shared.scope import with_branches
+
+_NOUNS = {"agent_id": "agent", "task_id": "task", "on_behalf_of": "person", "action": "action", "resource": "resource"}
+
+
+def doubt(engine: Engine, where: Filter) -> None:
+    """Adds caveats to the answer, whatever the question is."""
+    _doubt_names(engine, where)
+    _doubt_period(engine, where)
+    if (where.agent_id or where.task_id) and not where.with_delegates:
+        _count_delegated(engine, where)
+
+
+def _seen(engine: Engine, where: Filter) -> bool:
+    condition, parameters = where.sql()
+    return bool(engine.value(f"SELECT 1 FROM stored WHERE {condition} LIMIT 1", parameters))
+
+
+def _doubt_names(engine: Engine, where: Filter) -> None:
+    for name, noun in _NOUNS.items():
+        if (value := getattr(where, name)) and not _seen(engine, Filter(**{name: value})):
+            hint = did_you_mean(engine.names_near(name, value)) or " Check the spelling."
+            engine.caveat("no_match", f"No event at any time matches the {noun} {value}.{hint}")
+    if where.resource and not where.resource.endswith("*"):
+        for branches in with_branches(where.resource)[1:]:
+            if _seen(engine, Filter(resource=branches)):
+                engine.caveat("branches_left_out", f"Calls on branches are left out. They match {branches}")
+    if where.follows_delegation and (twice := engine.value("SELECT min(task_id) FROM delegation WHERE issues > 1")):
+        engine.caveat("id_reused", f"The task id {twice} was issued twice. All its calls count under the first grant.")
+
+
+def _doubt_period(engine: Engine, where: Filter) -> None:
+    end = engine.point.time
+    if where.since and where.since > end:
+        engine.caveat("not_covered", f"The period begins after {end}, so the log can say nothing of it.")
+    elif where.until and where.until > end:
+        engine.caveat("partly_covered", f"The period runs past {end}, and the answer covers nothing after that.")
+    if not where.until:
+        return
+    for what, whose in (("the log", Filter()), (where.agent_id, Filter(where.agent_id))):
+        condition, parameters = whose.sql()
+        if what and where.until < (
+            begun := engine.value(f"SELECT min(time) FROM stored WHERE {condition}", parameters) or ""
+        ):
+            engine.caveat("not_covered", f"The period ends before the first event of {what}, at {begun}.")
+            return
+
+
+def _count_delegated(engine: Engine, where: Filter) -> None:
+    (own, _), (whole, parameters) = where.sql(), where.but(with_delegates=True).sql()
+    sql = f"SELECT count(*), min(DISTINCT agent_id, 6) FROM decided WHERE {whole} AND NOT ({own})"
+    ((count, agents),) = engine.rows(sql, parameters)
+    if count:
+        names = ", ".join(sorted(set(agents))[:5]) + ", …" * (len(set(agents)) > 5)
+        calls = f"{count:,} call{'s' * (count != 1)}"
+        advice = "To include delegates, add --with-delegates, or `with_delegates`."
+        engine.caveat(
+            "delegates_left_out",
+            f"This leaves out {calls} under its tasks or their sub-tasks, by {names}. {advice}",
+            count,
+        )
