@@ -4,7 +4,18 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import appending, console, decisions, forensics, gateway, growth, release, streaming, verification
+from benchmarks import (
+    appending,
+    console,
+    decisions,
+    delegates,
+    forensics,
+    gateway,
+    growth,
+    release,
+    streaming,
+    verification,
+)
 from benchmarks.common import Figure
 from infra.postgres import Cluster
 
@@ -16,6 +27,7 @@ BENCHMARKS = {
     "verify": verification.run,
     "growth": growth.run,
     "forensics": forensics.run,
+    "delegates": delegates.run,
     "kafka": streaming.run,
     "console": console.run,
     "gateway": gateway.run,

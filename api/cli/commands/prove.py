@@ -112,7 +112,8 @@ def _verify_live(
             if rebuilt := run.call(ops.VerifyArchive)["rebuilt"]:
                 verdict.warnings.append(
                     f"These segments of the archive were damaged or edited: {', '.join(rebuilt)}. They have been "
-                    "written again from the log, and the old files kept as .damaged."
+                    "written again from the log, and the old files kept as .damaged. "
+                    "Another program that read them may have been misled."
                 )
         except Tampered as finding:
             verdict.status, verdict.problem = "tampered", str(finding)
