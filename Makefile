@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-versi
 # Tests start thousands of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo stack test test-scale check check-compose bench soak fuzz races reference screenshot clean
+.PHONY: demo stack quick test test-scale check check-compose bench soak fuzz races reference screenshot clean
 
 demo: $(VENV)/.installed  ## Play a synthetic incident and leave a server up
 	@$(BIN)/counterfoil demo $(ARGS)
@@ -17,6 +17,17 @@ stack: $(VENV)/.installed-test  ## The demo on a throwaway Postgres and Kafka, w
 
 example-%: $(VENV)/.installed-test  ## Run examples/NAME.py
 	@$(BIN)/python -m examples.$* $(ARGS)
+
+# Every layer, less what needs a broker, a browser or a sandbox, and the tests that start many processes.
+QUICK := tests/ledger/format tests/ledger/keys tests/ledger/store tests/ledger/write tests/projections/rules \
+	tests/analytics/test_moments.py tests/analytics/reports tests/analytics/evidence \
+	tests/api/http/test_http.py tests/api/http/test_authzen.py tests/api/service/test_digests.py tests/api/test_secrets.py \
+	tests/fuzz/test_server_limits.py tests/test_compatibility.py
+
+quick: $(VENV)/.installed-test  ## The checkers and the quick tests, for daily use
+	$(BIN)/python -m infra postgres
+	$(MAKE) --no-print-directory check
+	$(BIN)/pytest -n 2 $(QUICK) $(ARGS)
 
 test: $(VENV)/.installed-test  ## Install what is missing, run the checkers, then every test
 	$(BIN)/python -m infra postgres kafka go chromium opa bwrap strace

@@ -42,7 +42,7 @@ def consume(
     common = settings.client_options() | {"bootstrap_timeout_ms": ANSWER_SECONDS * 1_000}
     reading = {
         "group_id": f"{GROUP}:{origin}:{topic}",
-        "enable_auseal": False,
+        "enable_auto_commit": False,
         "auto_offset_reset": "earliest",
         "isolation_level": "read_committed",
     }

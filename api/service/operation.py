@@ -83,14 +83,16 @@ class Fields:
     def given(self) -> Json:
         """The fields that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return {
-            field.name: msgspec.to_builtins(value)
-            for field, value in values
-            if (value if value != [] else ()) != field.default
-        }
+        return {field.name: _plain(value) for field, value in values if (value if value != [] else ()) != field.default}
 
     def check(self) -> None:
         """Raise InvalidInput for what the field types do not catch."""
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.given() if isinstance(value, Fields) else msgspec.to_builtins(value)
 
 
 class Operation(Fields, Generic[A]):

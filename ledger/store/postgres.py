@@ -8,6 +8,7 @@ import socket
 import struct
 import threading
 from collections.abc import Awaitable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain, count
@@ -101,7 +102,11 @@ class _Connection:
         if fibre.in_fibre():
             return fibre.wait(work)
         self._own_loop = self._own_loop or asyncio.new_event_loop()
-        return self._own_loop.run_until_complete(work)
+        running = None
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            running = ThreadPoolExecutor(1).submit(self._own_loop.run_until_complete, work)  # a thread runs only one
+        return running.result() if running else self._own_loop.run_until_complete(work)
 
     async def _execute(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
         timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._hang_up)

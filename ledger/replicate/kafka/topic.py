@@ -144,7 +144,7 @@ class Topic:
         if self._consumer is None:
             self._consumer = self._open(
                 KafkaConsumer,
-                enable_auseal=False,  # a reader's position is kept with its copy, so there is no group
+                enable_auto_commit=False,  # a reader's position is kept with its copy, so there is no group
                 auto_offset_reset="none",
                 allow_auto_create_topics=False,
                 max_partition_fetch_bytes=FETCH_BYTES,

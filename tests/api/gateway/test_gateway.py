@@ -5,6 +5,7 @@ import gzip
 import http.client
 import itertools
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -71,7 +72,7 @@ def test_the_example_tells_its_story_and_the_console_shows_it():
             story = Visitor(page.removesuffix("/agents/reader"), lines[10].split()[-1]).get(page).text
         finally:
             example.terminate()
-    assert [line[23:] for line in lines if line[23:24] in ("2", "4")] == [
+    assert [line[23:] for line in lines if re.match(r"[24]\d\d ", line[23:])] == [
         "200 OK",
         *["403 Action not permitted for this task"] * 2,
         "403 Agent is revoked",

@@ -11,12 +11,14 @@ from contextlib import ExitStack
 import pytest
 
 from counterfoil.api.http.app import Extras
-from counterfoil.api.http.server import listen, serving
+from counterfoil.api.http.listening import listen
+from counterfoil.api.http.server import serving
 from counterfoil.api.service import spool as spooling
 from counterfoil.api.service.fair_queue import FairQueue
 from counterfoil.api.service.spool import Spool
 from counterfoil.ledger.errors import Overloaded, Throttled, Unavailable
 from counterfoil.ledger.format.entry import Draft
+from counterfoil.projections.events.system import DenialSpooled
 from tests.support.harness import CALL, eventually
 
 NOISY_CONNECTIONS = 1_400
@@ -146,7 +148,9 @@ def test_a_spool_counts_what_does_not_fit_and_repeats_only_under_the_same_digest
     monkeypatch.setattr(spooling, "MAX_SPOOLED", 3)
     spool, offered = Spool(tmp_path), []
     for number in range(8):
-        spool.add({"n": number})
+        spool.add(
+            DenialSpooled("bot", "job", "a", str(number), "agent:bot", "2026-01-01T00:00:00.000000Z", "unavailable")
+        )
     assert list(Spool.abandoned(tmp_path)) == []
 
     def fail(drafts):
@@ -159,5 +163,5 @@ def test_a_spool_counts_what_does_not_fit_and_repeats_only_under_the_same_digest
     (found,) = Spool.abandoned(tmp_path)
     found.drain(offered.extend)
     assert offered[:3] == offered[3:6]
-    assert [one.data.get("n", one.data.get("count")) for one in offered[3:]] == [0, 1, 2, 5]
+    assert [one.data.get("resource", one.data.get("count")) for one in offered[3:]] == ["0", "1", "2", 5]
     assert list(tmp_path.iterdir()) == []

@@ -106,7 +106,7 @@ def test_a_namespace_grants_the_names_in_it(log, action, decision):
         ({"scope": {"repo": "a/b@main"}}, "goes in `branch`"),
         ({"scope": {"repo": "a/b", "exclude": ["main"]}}, "exclude nothing"),
         ({"scope": {"resources": ["repo:a/*"], "exclude": ["a/secret"]}}, "exclude nothing"),
-        ({"scope": {"repo": "a/b", "exlude": ["x"]}}, "unknown field `exlude`"),
+        ({"scope": {"repo": "a/b", "exlude": ["x"]}}, "`scope.exlude` is an unknown field"),
         ({"scope": {"resources": ["a/../b"]}}, "segment"),
         ({"scope": {"resources": ["a\0"]}}, "NUL"),
         ({"agent_id": "nobody"}, "no agent"),

@@ -9,7 +9,6 @@ import zipfile
 import duckdb
 import pytest
 
-from counterfoil.api.service.forensics import asking
 from counterfoil.api.service.oversight import retention
 from counterfoil.ledger.errors import Conflict, InvalidInput, NotFound
 from counterfoil.ledger.format.checkpoint import InclusionProof
@@ -125,8 +124,8 @@ def test_an_agents_hold_keeps_notes_on_its_keys_and_what_it_delegated(log):
 
 
 def test_a_hold_placed_during_an_erasure_stops_it(log, monkeypatch):
-    choose = asking.download
-    monkeypatch.setattr(asking, "download", lambda *job: (choose(*job), log.call("place_hold", reason="just now"))[0])
+    choose = retention.run_job
+    monkeypatch.setattr(retention, "run_job", lambda *job: (choose(*job), log.call("place_hold", reason="just now"))[0])
     with pytest.raises(Conflict, match="meanwhile"):
         erase(log, agent_id="bot")
     assert left(log) == [7, 8, 9, 10]
