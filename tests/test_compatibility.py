@@ -4,6 +4,7 @@ Release 1's file is never edited. ``python -m tests.test_compatibility`` adds li
 """
 
 import inspect
+import re
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -133,8 +134,19 @@ def pinned():
     return {line for path in (RELEASED, ADDED) for line in path.read_text().splitlines()}
 
 
+def as_if_required(lines):
+    """What was required may become optional, since every caller still works."""
+    for line in lines:
+        yield (
+            re.sub(r"\((\w+)=.*\)", r"(\1)", line)
+            if line.startswith("python")
+            else f"{line.partition(': ')[0]} required"
+        )
+
+
 def test_nothing_that_was_promised_has_gone():
-    assert sorted(pinned() - surface()) == []
+    offered = surface()
+    assert sorted(pinned() - offered - set(as_if_required(offered))) == []
 
 
 def test_nothing_is_promised_by_accident():

@@ -26,6 +26,7 @@ from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.live import STATELESS
 
 EXPIRED_TASKS = 1_000
+EVERYONE = Filter()
 
 _ABOUT_FACTS = {FactsReported.TYPE, CommitDecided.TYPE, ApprovalAnswered.TYPE}  # no check reads these
 
@@ -71,7 +72,7 @@ def _changes(engine: Engine, last_seq: int) -> Iterator[Event]:
     return (change(*row) for row in engine.rows(sql, [last_seq]))
 
 
-def replay(engine: Engine, whose: Filter, expired_tasks: int = EXPIRED_TASKS) -> Replayed:
+def replay(engine: Engine, whose: Filter = EVERYONE, expired_tasks: int = EXPIRED_TASKS) -> Replayed:
     """Every task that had not expired, and the latest to expire. So the work does not grow with the log."""
     _keep_own_tasks(engine, whose)
     own = "task_id IN (SELECT task_id FROM own_tasks)"

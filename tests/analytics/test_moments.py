@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -28,7 +29,8 @@ NOW = datetime(2026, 3, 15, 10, 30, tzinfo=UTC)
     ],
 )
 def test_instants(text, expected):
-    assert parse_moment(text, NOW) == (expected, expected)
+    whole_second = re.search(r":\d\d:\d\d(?![.,\d])", text)
+    assert parse_moment(text, NOW) == (expected, expected.replace(".000000", ".999999") if whole_second else expected)
 
 
 @pytest.mark.parametrize(

@@ -120,9 +120,8 @@ def _is_never_boolean(text: str, resources: set[str]) -> bool:
         variables: Values = {name: dict.fromkeys(words, sample) for name in (*resources, "args")}
         with suppress(Exception):
             value = compiled(text).execute(variables | {"agent": "a", "resource": "r", "now": "2026-01-01T00:00:00Z"})
-            results.append(
-                isinstance(value, bool) or (value == sample and re.search(r"\?|^[\w.\[\]'\" ]+$", text) is not None)
-            )
+            handed_on = repr(value) == repr(sample) and re.search(r"\?|^\w[\w.\[\]'\" ]*$", text) is not None
+            results.append(isinstance(value, bool) or handed_on)
     return bool(results) and not any(results)
 
 

@@ -68,16 +68,21 @@ def test_an_edit_to_any_column_is_found_and_mended(archive):
         assert path.read_bytes() == genuine
 
 
-def test_verify_reports_an_edited_segment_once_and_answers_are_right_again(log, archive):
+def test_an_edited_segment_misleads_no_answer_and_verify_warns_of_it_once(log, archive):
     truth = log.rows(COUNT)
     path = archive.update().segments[0]
     edit(path, "* REPLACE ('ALLOW' AS decision)")
-    assert log.rows(COUNT) != truth
-    verdict = log.cli("verify", "--json", expect=1).json
-    assert (verdict["first_bad_seq"], path.name in verdict["problem"]) == (None, True)
-    assert path.with_suffix(".damaged").exists()
     assert log.rows(COUNT) == truth
-    log.cli("verify")
+    assert path.with_suffix(".damaged").exists()
+    assert [path.name in str(log.cli("verify", "--json").json["warnings"]) for _ in range(2)] == [True, False]
+
+
+def test_a_segment_with_release_1s_seal_is_kept(log, archive):
+    path = archive.update().segments[0]
+    seal, inode = json.loads(path.with_suffix(".seal").read_text()), path.stat().st_ino
+    del seal["mac"]
+    path.with_suffix(".seal").write_text(json.dumps(seal | {"stamp": seal["stamp"][:2]}))
+    assert (archive.update().segments[0].stat().st_ino, archive.repair()) == (inode, [])
 
 
 @pytest.mark.parametrize("harm", ["cut", "delete", "delete the seal", "delete all"])

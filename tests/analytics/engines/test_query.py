@@ -32,7 +32,19 @@ def test_the_views_have_typed_columns(log):
 
     moment = "TIMESTAMP WITH TIME ZONE"
     texts = dict.fromkeys(
-        ("agent_id", "task_id", "action", "resource", "decision", "code", "reason", "actor"), "VARCHAR"
+        (
+            "agent_id",
+            "task_id",
+            "action",
+            "resource",
+            "decision",
+            "code",
+            "reason",
+            "actor",
+            "on_behalf_of",
+            "root_task_id",
+        ),
+        "VARCHAR",
     )
     assert columns("decisions") == {"seq": "BIGINT", "time": moment, **texts}
     assert (columns("tasks")["expires_at"], columns("tasks")["allowed_actions"]) == (moment, "VARCHAR[]")

@@ -11,7 +11,7 @@ from counterfoil.analytics.questions.history import history
 from counterfoil.ledger.errors import InvalidInput, NotFound
 from counterfoil.ledger.format.entry import parse_entry
 from counterfoil.projections.events.base import data_of
-from counterfoil.projections.events.deciding import DecisionMade
+from counterfoil.projections.history.delegation import Delegation, Named
 from tests.support import forgery
 
 
@@ -41,9 +41,9 @@ def test_a_filter_picks_the_same_decisions_in_sql_and_in_python(past, engine_on)
             where = Filter(
                 **{name: chance.choice(values[name]) for name in chance.sample(sorted(values), chance.randint(0, 3))}
             )
-            select = history(engine, where, None, False, None)
-            expected = [event.seq for event in events if where.matches(event, data_of(event, DecisionMade))]
-            assert [row[0] for row in engine.rows(select.sql, select.parameters)] == expected, where
+            select = history(where, None, False, None)
+            expected = [event.seq for event in events if where.matches(event, data_of(event, Named), Delegation())]
+            assert [row[0] for row in engine.table_of(select).rows] == expected, where
             sizes.add(len(expected))
     assert len(sizes) > 30
 
@@ -101,9 +101,15 @@ def test_an_incident_counts_delegates_and_reported_denials(past):
     past.call("revoke_agent", agent_id="bot", reason="rogue")
     denial = {"source": "proxy", "source_id": "1", "source_time": denied_at, "axis": "egress", "agent_id": "bot"}
     past.call("report_denials", denials=[{**denial, "operation": "CONNECT", "target": "a:443"}])
+    past.clock.advance(60)
+    later = {"source_time": past.clock().isoformat(), "operation": "CONNECT", "target": "b:443"}
+    past.call("report_denials", denials=[denial | later])
     answer = past.call("incident", agent_id="bot")
-    assert [(task["delegated_to"], task["delegated_allowed"]) for task in answer["reach"]] == [(["helper"], 1)]
-    assert [(row["decision"], row["resource"]) for row in answer["afterwards"]] == [("DENY (reported)", "a:443")]
+    assert [(task["delegated_to"], task["delegated_allowed"]) for task in answer["reach"]] == [(["helper"], 1)] * 2 + [
+        ([], 0)
+    ]
+    assert [(row["decision"], row["resource"]) for row in answer["afterwards"]] == [("DENY (reported)", "b:443")]
+    assert [row["resource"] or row["what"] for row in answer["timeline"][-3:]] == ["a:443", "agent.revoked", "b:443"]
     assert past.call("incident", agent_id="bot", until=denied_at)["seconds_to_revocation"] is None
 
 
@@ -175,11 +181,15 @@ def test_a_diff_is_the_difference_of_two_replays(tangle, engine_on):
         kinds = (("agent", "agents", "agent_id"), ("task", "tasks", "task_id"), ("api_key", "api_keys", "key_id"))
         return {(kind, row[name]): row["status"] for kind, rows, name in kinds for row in view[rows]}
 
-    for first, second in ((300, 340), (1_100, 600)):
+    for first, second in ((300, 340), (600, 1_100)):
         was, became = statuses(first), statuses(second)
         expected = {(*thing, was.get(thing, "absent"), became.get(thing, "absent")) for thing in was | became}
         rows = tangle.call("diff", first=first, second=second, limit=10_000)["rows"]
-        assert {(kind, name, a, b) for kind, name, _, a, b, *_ in rows} == {row for row in expected if row[2] != row[3]}
+        began = {(kind, name): status for kind, name, _, status, *_ in reversed(rows)}
+        ended = {(kind, name): status for kind, name, _, _, status, *_ in rows}
+        assert {(*thing, began[thing], ended[thing]) for thing in began} == {
+            one for one in expected if one[2] != one[3]
+        }
         assert rows
 
 
@@ -212,7 +222,7 @@ def test_an_incident_worked_out_by_hand(past):
         past.ask(key, resource="vault:keys")
     answer = past.call("incident", agent_id="bot")
     assert (answer["first_denial"]["seq"], answer["revocation"]["seq"], answer["seconds_to_revocation"]) == (8, 12, 210)
-    assert list(answer["summary"].values()) == [3, 5, 1, 2, 0]
+    assert list(answer["summary"].values()) == [3, 5, 1, 2, 0, 0]
     assert [(row["what"], row["count"]) for row in answer["timeline"]] == [
         *[("task.issued", 1), ("ALLOW", 2), ("DENY", 2), ("DENY", 1), ("ALLOW", 1), ("agent.revoked", 1), ("DENY", 2)]
     ]

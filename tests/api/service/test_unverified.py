@@ -58,7 +58,8 @@ def test_rebuild_removes_a_planted_row_and_release_1s_rows_still_stop_a_repeat(l
     assert rows_of_records(log) == genuine
 
 
-def test_another_server_decides_while_missing_lookups_are_filled(log, tmp_path, monkeypatch):
+def test_another_server_decides_while_missing_lookups_are_filled(postgres, tmp_path, monkeypatch):
+    log = postgres
     log.populate()
     log.task("done")
     log.call("complete_task", task_id="done")
