@@ -20,10 +20,10 @@ var bundleFiles = []struct {
 }{
 	{"checkpoint", 1 << 20},
 	{"keys.jsonl", 16 << 20},
-	{"entries.jsonl", 4 << 30},
-	{"proofs.jsonl", 4 << 30},
-	{"decisions.csv", 4 << 30},
-	{"report.html", 4 << 30},
+	{"entries.jsonl", 16 << 30},
+	{"proofs.jsonl", 16 << 30},
+	{"decisions.csv", 16 << 30},
+	{"report.html", 16 << 30},
 	{"manifest.json", 1 << 20},
 	{"manifest.sig", 1 << 20},
 }
@@ -32,8 +32,9 @@ var hashedFiles = bundleFiles[:6]
 
 // An archive reads a bundle's files within their limits, and writes nothing to disk.
 type archive struct {
-	files map[string]*zip.File
-	stray []string
+	files      map[string]*zip.File
+	unreadable map[string]error // not reported until the file is opened, since a later format may have other limits
+	stray      []string
 }
 
 func openArchive(source *io.SectionReader) (*archive, error) {
@@ -51,18 +52,18 @@ func openArchive(source *io.SectionReader) (*archive, error) {
 	for _, f := range bundleFiles {
 		limits[f.name] = f.limit
 	}
-	a := &archive{files: map[string]*zip.File{}}
+	a := &archive{files: map[string]*zip.File{}, unreadable: map[string]error{}}
 	for _, f := range reader.File {
 		switch limit, known := limits[f.Name]; {
 		case !known || a.files[f.Name] != nil:
 			a.stray = append(a.stray, f.Name)
+			continue
 		case f.UncompressedSize64 > limit:
-			return nil, fmt.Errorf("%s unpacks to more than its limit of %d MiB", f.Name, limit>>20)
+			a.unreadable[f.Name] = fmt.Errorf("%s unpacks to more than its limit of %d MiB", f.Name, limit>>20)
 		case f.Flags&1 != 0 || f.Method != zip.Store && f.Method != zip.Deflate:
-			return nil, fmt.Errorf("%s is encrypted, or compressed with something other than deflate", f.Name)
-		default:
-			a.files[f.Name] = f
+			a.unreadable[f.Name] = fmt.Errorf("%s is encrypted, or compressed with something other than deflate", f.Name)
 		}
+		a.files[f.Name] = f
 	}
 	if a.files["manifest.json"] == nil && a.files["manifest.sig"] == nil {
 		return nil, errors.New("the zip is not an evidence bundle: it has no manifest.json at its top level")
@@ -74,6 +75,9 @@ func (a *archive) open(name string) (io.Reader, error) {
 	f := a.files[name]
 	if f == nil {
 		return nil, tamperedAt(nowhere, "the bundle has no %s", name)
+	}
+	if err := a.unreadable[name]; err != nil {
+		return nil, err
 	}
 	content, err := f.Open()
 	if err != nil {
@@ -103,19 +107,19 @@ func (a *archive) hash(name string) (string, error) {
 }
 
 // lines returns a function that gives the file's next line, or nil after the last.
-func (a *archive) lines(name string) (func() ([]byte, error), error) {
+func (a *archive) lines(name string, limit int) (func() ([]byte, error), error) {
 	content, err := a.open(name)
 	if err != nil {
 		return nil, err
 	}
-	lines := newLineReader(content)
+	lines := newLineReader(content, limit)
 	return func() ([]byte, error) {
 		line, err := lines.next()
 		switch err {
 		case io.EOF:
 			return nil, nil
 		case errLongLine:
-			return nil, tamperedAt(nowhere, "a line of %s is malformed: %v", name, err)
+			return nil, tamperedAt(nowhere, "a line of %s is longer than %d bytes", name, limit)
 		}
 		return line, unpackError(name, err)
 	}, nil

@@ -31,11 +31,15 @@ func verifyBundle(source *io.SectionReader, opts options, v *verdict) error {
 		}
 	}
 	v.Size, v.Root = b.checkpoint.size, pointer(b.checkpoint.root.String())
-	return worst(b.checkEntries(v), b.keys.checkTrust(opts.trusted, v), b.checkHeld(opts, v))
+	walk, err := b.checkEntries()
+	if err = worst(err, b.keys.checkTrust(opts.trusted, v), b.checkHeld(opts, v)); err == nil {
+		walk.describe(v)
+	}
+	return err
 }
 
 func (b *bundle) readKeys() error {
-	next, err := b.lines("keys.jsonl")
+	next, err := b.lines("keys.jsonl", maxLine)
 	if err != nil {
 		return err
 	}

@@ -1,42 +1,32 @@
 package main
 
-import (
-	"fmt"
+import "golang.org/x/mod/sumdb/tlog"
 
-	"golang.org/x/mod/sumdb/tlog"
-)
-
-// checkEntries is the rest of bundle step 2, and steps 3 and 4, in one pass over the entries and their proofs.
-func (b *bundle) checkEntries(v *verdict) error {
-	next, err := b.lines("entries.jsonl")
+// checkEntries is the rest of bundle step 2, and steps 3 to 6, in one pass over the entries, proofs and rows.
+func (b *bundle) checkEntries() (*entryWalk, error) {
+	next, err := b.lines("entries.jsonl", maxLine)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	proofs, err := openProofs(b.archive)
-	if err != nil {
-		return err
-	}
-	w := &entryWalk{bundle: b, proofs: proofs, previous: -1}
+	w := &entryWalk{bundle: b, previous: -1}
 	w.span = span{manifest: b.manifest, treeSize: b.checkpoint.size}
 	w.queue.keys = &b.keys
-	outcome := w.run(next)
-	if outcome = worst(w.queue.flush(), outcome); outcome != nil {
-		return outcome
+	if w.proofs, err = openProofs(b.archive); err != nil {
+		return nil, err
 	}
-
-	v.checked = fmt.Sprintf("the key history, the signed manifest and checkpoint, the files' hashes, "+
-		"and the signatures and inclusion of %d entries", w.count)
-	v.notChecked = "that decisions.csv and report.html agree with the entries and the filter, " +
-		"and whether the decisions were right"
-	v.warn("the filter was not run again, and no decision was derived again")
-	w.span.describe(v)
-	return nil
+	if w.listing, err = newListing(b.archive, b.manifest); err != nil {
+		return nil, err
+	}
+	outcome := w.run(next)
+	return w, worst(w.queue.flush(), outcome)
 }
 
 type entryWalk struct {
 	*bundle
 	proofs          *proofReader
 	span            span
+	listing         *listing
+	private         privateCount
 	queue           signatureQueue
 	previous, count int64
 }
@@ -48,7 +38,7 @@ func (w *entryWalk) run(next func() ([]byte, error)) error {
 			return err
 		}
 		if line == nil {
-			return worst(w.span.finish(), w.proofs.finish())
+			return worst(w.span.finish(), w.proofs.finish(), w.private.finish(w.manifest.privateParts), w.listing.finish())
 		}
 		if err := w.add(line); err != nil {
 			return err
@@ -78,14 +68,17 @@ func (w *entryWalk) add(line []byte) error {
 	if err := w.span.expect(e.seq); err != nil {
 		return err
 	}
-	proof, found, err := w.proofs.take(e.seq)
+	p, err := w.proofs.take(e.seq)
 	switch {
 	case err != nil:
 		return err
-	case !found && !w.span.strictlyInside(e.seq):
+	case p == nil && !w.span.strictlyInside(e.seq):
 		return tamperedAt(e.seq, "entry %d has no proof", e.seq)
-	case found && tlog.CheckRecord(proof, w.checkpoint.size, w.checkpoint.root, e.seq, leaf) != nil:
+	case p == nil:
+		p = &proof{}
+	case tlog.CheckRecord(p.path, w.checkpoint.size, w.checkpoint.root, e.seq, leaf) != nil:
 		return tamperedAt(e.seq, "the proof of entry %d does not lead to the checkpoint's root", e.seq)
 	}
-	return worst(w.queue.add(e), w.span.add(e, leaf, proof))
+	w.listing.add(e)
+	return worst(w.queue.add(e), w.private.add(e, p.private), w.span.add(e, leaf, p.path))
 }

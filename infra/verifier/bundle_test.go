@@ -20,16 +20,18 @@ type draft struct {
 	entries, proofs []int
 	manifest        members
 	files           files
+	disclosed       map[int]members // more members for lines of proofs.jsonl
 }
 
-// newDraft is a complete bundle of a range, with entry 1 as an event that the decisions rest on.
+// newDraft is a complete bundle of a range, with entry 1 from outside it. It lists grants, of which newLog has none.
 func newDraft(l *testLog, first, last int) *draft {
 	d := &draft{log: l, manifest: members{
-		"format": 1, "origin": testOrigin, "as_of_seq": len(l.lines) - 1, "range": []int{first, last},
+		"format": 2, "of": "grants", "rows": 0, "matched": 0, "sample": nil, "as_of_time": timeOf(len(l.lines)),
+		"origin": testOrigin, "as_of_seq": len(l.lines) - 1, "range": []int{first, last},
 		"filter": members{"since": timeOf(first + 1), "until": timeOf(last - 1)},
 	}, files: files{
 		"checkpoint": l.checkpoint(), "keys.jsonl": joined([]string{l.lines[0], l.lines[rotationSeq]}),
-		"decisions.csv": "seq\n", "report.html": "<p>",
+		"decisions.csv": "seq,time,type,agent_id,task_id,actor,on_behalf_of,root_task_id,data\r\n", "report.html": "<p>",
 	}}
 	for seq := 0; seq <= last; seq++ {
 		if seq >= first || seq == 1 {
@@ -49,7 +51,11 @@ func (d *draft) sign() files {
 	}
 	for _, seq := range d.proofs {
 		proof := must(tlog.ProveRecord(int64(len(d.log.lines)), int64(seq), d.log))
-		out["proofs.jsonl"] += string(must(json.Marshal(members{"seq": seq, "hashes": proof}))) + "\n"
+		line := members{"seq": seq, "hashes": proof}
+		for name, value := range d.disclosed[seq] {
+			line[name] = value
+		}
+		out["proofs.jsonl"] += string(must(json.Marshal(line))) + "\n"
 	}
 	for name, content := range d.files {
 		out[name] = content
@@ -123,7 +129,13 @@ func TestDishonestBundles(t *testing.T) {
 		{func(d *draft) { d.manifest["range"], d.manifest["as_of_seq"] = nil, 6 }, outcome{tampered, 7, "as_of_seq"}},
 		{func(d *draft) { d.manifest["as_of_seq"] = 13 }, outcome{tampered, nowhere, "does not cover"}},
 		{func(d *draft) { d.manifest["origin"] = "elsewhere" }, outcome{tampered, nowhere, "another log"}},
-		{func(d *draft) { d.manifest["format"], d.files["new"] = 2, "x" }, outcome{unverifiable, nowhere, "format 2"}},
+		{func(d *draft) { d.manifest["format"], d.files["new"] = 3, "x" }, outcome{unverifiable, nowhere, "format 3"}},
+		{func(d *draft) { d.manifest["format"], d.files["checkpoint"] = 3, strings.Repeat("x", 2<<20) }, outcome{unverifiable, nowhere, "format 3"}},
+		{func(d *draft) { d.manifest["format"] = 0 }, outcome{tampered, nowhere, `"format"`}},
+		{func(d *draft) { d.manifest["format"] = 1 }, outcome{tampered, nowhere, `"of"`}},
+		{func(d *draft) { d.manifest["filter"] = members{"colour": "red"} }, outcome{tampered, nowhere, `"colour"`}},
+		{func(d *draft) { d.manifest["sample"] = members{"size": 0, "seed": "x"} }, outcome{tampered, nowhere, `"size"`}},
+		{func(d *draft) { d.files["proofs.jsonl"] = strings.Repeat(" ", maxProofLine+1) }, outcome{tampered, nowhere, "longer than"}},
 	} {
 		d := newDraft(l, 7, 10)
 		c.change(d)

@@ -21,6 +21,7 @@ type entry struct {
 	event, sig, data             []byte
 	version, seq                 int64
 	log, prev, time, kind, keyID string
+	actor, private               string // private is empty if the event has no private part
 }
 
 // splitEntry cuts a line into its event bytes and signature, neither of which shares memory with the line.
@@ -46,10 +47,11 @@ func parseEntry(line []byte) (*entry, error) {
 	e.version, e.seq = o.integer("v"), o.integer("seq")
 	e.log, e.prev, e.time = o.text("log"), o.text("prev"), o.text("time")
 	e.kind, e.keyID, e.data = o.text("type"), o.text("key"), o.rawObject("data")
-	o.text("actor")
+	e.actor = o.text("actor")
 	o.require(e.seq >= 0, "seq", "an index")
-	if _, ok := o.members["private"]; ok {
-		o.require(isHexHash(o.text("private")), "private", "a hash in hex")
+	if o.has("private") {
+		e.private = o.text("private")
+		o.require(isHexHash(e.private), "private", "a hash in hex")
 	}
 	return e, o.err
 }

@@ -69,7 +69,7 @@ func (x *export) describe(v *verdict) {
 }
 
 func (x *export) lines() lineReader {
-	return newLineReader(io.NewSectionReader(x.source, 0, x.source.Size()))
+	return newLineReader(io.NewSectionReader(x.source, 0, x.source.Size()), maxLine)
 }
 
 func (x *export) beginsLikeEntry() bool {
@@ -89,7 +89,7 @@ func (x *export) readEntries() error {
 		case io.EOF:
 			return nil
 		case errLongLine:
-			err = malformedEntry(x.tree.size, err)
+			err = malformedEntry(x.tree.size, fmt.Errorf("it is longer than %d bytes", maxLine))
 		case nil:
 			err = x.add(line)
 		}

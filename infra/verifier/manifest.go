@@ -6,16 +6,24 @@ import (
 	"regexp"
 )
 
-var manifestNote = regexp.MustCompile(`^counterfoil/evidence/v([1-9][0-9]*)\n([0-9a-f]{64})\n$`)
+var manifestNote = regexp.MustCompile(`^counterfoil/evidence/v1\n([0-9a-f]{64})\n$`)
+
+const latestBundleFormat = 2
 
 type manifest struct {
-	origin       string
-	asOfSeq      int64
-	since, until string // empty if the filter has none
-	complete     bool
-	first, last  int64
-	files        map[string]string
+	format, asOfSeq             int64
+	origin, asOfTime, of        string
+	filter                      *filter
+	sample                      *sample
+	complete                    bool
+	first, last                 int64
+	matched, rows, privateParts int64
+	caveats                     []string
+	files                       map[string]string
 }
+
+// isSampledSelection reports whether the bundle lacks the events that it would take to check matched.
+func (m *manifest) isSampledSelection() bool { return m.sample != nil && !m.complete }
 
 // openManifest checks the signature before it believes anything in the manifest, its format included.
 func openManifest(raw, signature []byte, signer key) (*manifest, error) {
@@ -29,51 +37,76 @@ func openManifest(raw, signature []byte, signer key) (*manifest, error) {
 		return nil, tamperedAt(nowhere, "manifest.sig has no valid signature by the last key, %s", signer.id)
 	case signed == nil:
 		return nil, tamperedAt(nowhere, "manifest.sig signs something other than a manifest")
-	case signed[2] != fmt.Sprintf("%x", sha256.Sum256(raw)):
+	case signed[1] != fmt.Sprintf("%x", sha256.Sum256(raw)):
 		return nil, tamperedAt(nowhere, "manifest.json is not the one that was signed")
-	case signed[1] != "1":
-		return nil, laterBundle(signed[1])
 	}
 	return parseManifest(raw)
 }
 
-func laterBundle(format any) error {
-	return cannotVerify("the bundle is in format %v, and this verifier knows only format 1", format)
-}
-
 func parseManifest(raw []byte) (*manifest, error) {
 	o := parseObject(raw)
-	format := o.integer("format")
-	if o.err == nil && format > 1 {
-		return nil, laterBundle(format)
+	m := &manifest{format: o.integer("format"), of: "decisions", caveats: []string{}}
+	if o.err == nil && m.format > latestBundleFormat {
+		return nil, cannotVerify("the bundle is in format %d, and this verifier knows only formats 1 and 2", m.format)
 	}
-	o.require(format == 1, "format", "1")
-	m := &manifest{origin: o.text("origin"), asOfSeq: o.integer("as_of_seq"), complete: o.given("range")}
+	o.require(m.format >= 1, "format", "1 or 2")
+	m.origin, m.asOfSeq, m.asOfTime = o.text("origin"), o.integer("as_of_seq"), o.text("as_of_time")
 	o.require(m.asOfSeq >= 0, "as_of_seq", "an index")
+	m.matched, m.rows = o.integer("matched"), o.integer("rows")
 	o.decode("files", "an object of strings", &m.files)
 	o.require(len(m.files) == len(hashedFiles), "files", "the hashes of six files")
-
-	filter := parseObject(o.rawObject("filter"))
-	bound := func(name string) (value string) {
-		if filter.given(name) {
-			value = filter.text(name)
-			filter.require(isTime(value), name, "a time")
-		}
-		return value
-	}
-	m.since, m.until = bound("since"), bound("until")
-
-	if m.complete {
-		var ends []*int64
-		o.decode("range", "a list of integers", &ends)
-		ok := len(ends) == 2 && ends[0] != nil && ends[1] != nil
-		if ok {
-			m.first, m.last = *ends[0], *ends[1]
-		}
-		o.require(ok && 0 <= m.first && m.first <= m.last && m.last <= m.asOfSeq, "range", "[first, last] up to as_of_seq")
-	}
-	if err := worst(o.err, filter.err); err != nil {
+	m.readAdditions(o)
+	m.readRange(o)
+	var badFilter error
+	m.filter, badFilter = parseFilter(o.rawObject("filter"))
+	badSample := m.readSample(o)
+	if err := worst(o.err, badFilter, badSample); err != nil {
 		return nil, tamperedAt(nowhere, "manifest.json is malformed: %v", err)
 	}
 	return m, nil
+}
+
+// readAdditions reads the members that came with format 2.
+func (m *manifest) readAdditions(o *object) {
+	if o.has("of") {
+		m.of = o.text("of")
+		known := m.of == "decisions" || m.format > 1 && (m.of == "grants" || m.of == "revocations")
+		o.require(known, "of", "something that this format lists")
+	}
+	if o.has("private_parts") {
+		m.privateParts = o.integer("private_parts")
+	}
+	if o.has("caveats") {
+		var caveats []*string
+		o.decode("caveats", "a list of strings", &caveats)
+		for _, caveat := range caveats {
+			o.require(caveat != nil, "caveats", "a list of strings")
+			m.caveats = append(m.caveats, orEmpty(caveat))
+		}
+	}
+}
+
+func (m *manifest) readRange(o *object) {
+	o.require(o.has("range"), "range", "null or a list")
+	if m.complete = o.given("range"); !m.complete {
+		return
+	}
+	var ends []*int64
+	o.decode("range", "a list of integers", &ends)
+	ok := len(ends) == 2 && ends[0] != nil && ends[1] != nil
+	if ok {
+		m.first, m.last = *ends[0], *ends[1]
+	}
+	o.require(ok && 0 <= m.first && m.first <= m.last && m.last <= m.asOfSeq, "range", "[first, last] up to as_of_seq")
+}
+
+func (m *manifest) readSample(o *object) error {
+	o.require(o.has("sample"), "sample", "null or an object")
+	if !o.given("sample") {
+		return nil
+	}
+	s := parseObject(o.rawObject("sample"))
+	m.sample = &sample{s.integer("size"), s.text("seed")}
+	s.require(m.sample.Size >= 1, "size", "1 or more")
+	return s.err
 }

@@ -37,12 +37,20 @@ func (v *verdict) asText() string {
 	if v.Problem != nil {
 		out.WriteString(": " + printable(*v.Problem))
 	}
+	if v.Bundle != nil {
+		fmt.Fprintf(&out, " (%s): %s", v.Bundle.Kind, printable(v.Bundle.headline()))
+	}
 	out.WriteString("\n")
 	if v.FirstBadSeq != nil {
 		line("first bad entry", *v.FirstBadSeq)
 	}
 	if v.Origin != nil {
 		line("log", *v.Origin)
+	}
+	if v.Bundle != nil {
+		line("filter", v.Bundle.filterText())
+		line("as of event", v.Bundle.AsOfSeq)
+		line("private parts", v.Bundle.PrivateParts)
 	}
 	if v.Status == intact {
 		line("size", v.Size)
@@ -52,6 +60,11 @@ func (v *verdict) asText() string {
 	}
 	for _, warning := range v.Warnings {
 		line("warning", warning)
+	}
+	if v.Bundle != nil {
+		for _, caveat := range v.Bundle.Caveats {
+			line("maker's caveat", caveat)
+		}
 	}
 	return out.String()
 }

@@ -2,16 +2,22 @@ package main
 
 import "golang.org/x/mod/sumdb/tlog"
 
+const maxProofLine = 1_000_000
+
+type proof struct {
+	seq     int64
+	path    tlog.RecordProof
+	private *privatePart // nil if the line discloses none
+}
+
 // A proofReader keeps one line ahead in proofs.jsonl, because not every entry has a proof.
 type proofReader struct {
 	next  func() ([]byte, error)
-	seq   int64
-	proof tlog.RecordProof
-	done  bool
+	ahead *proof // nil after the last line
 }
 
 func openProofs(a *archive) (*proofReader, error) {
-	next, err := a.lines("proofs.jsonl")
+	next, err := a.lines("proofs.jsonl", maxProofLine)
 	if err != nil {
 		return nil, err
 	}
@@ -21,17 +27,17 @@ func openProofs(a *archive) (*proofReader, error) {
 
 func (r *proofReader) advance() error {
 	line, err := r.next()
-	if r.done = line == nil; r.done {
+	if r.ahead = nil; line == nil {
 		return err
 	}
 	var hashes []string
 	o := parseObject(line)
 	o.decode("hashes", "a list of strings", &hashes)
-	r.seq, r.proof = o.integer("seq"), nil
+	r.ahead = &proof{seq: o.integer("seq"), private: readPrivatePart(o)}
 	for _, text := range hashes {
 		hash, ok := decodeHash(text)
 		o.require(ok, "hashes", "a list of hashes in base64")
-		r.proof = append(r.proof, hash)
+		r.ahead.path = append(r.ahead.path, hash)
 	}
 	if o.err != nil {
 		return tamperedAt(nowhere, "a line of proofs.jsonl is malformed: %v", o.err)
@@ -39,21 +45,21 @@ func (r *proofReader) advance() error {
 	return nil
 }
 
-// take returns the proof of the entry at seq, if there is one. Calls come in rising order.
-func (r *proofReader) take(seq int64) (proof tlog.RecordProof, found bool, err error) {
-	if r.done || r.seq > seq {
-		return nil, false, nil
+// take returns the proof of the entry at seq, or nil if there is none. Calls come in rising order.
+func (r *proofReader) take(seq int64) (*proof, error) {
+	taken := r.ahead
+	if taken == nil || taken.seq > seq {
+		return nil, nil
 	}
-	if r.seq < seq {
-		return nil, false, r.finish()
+	if taken.seq < seq {
+		return nil, r.finish()
 	}
-	proof = r.proof
-	return proof, true, r.advance()
+	return taken, r.advance()
 }
 
 func (r *proofReader) finish() error {
-	if r.done {
+	if r.ahead == nil {
 		return nil
 	}
-	return tamperedAt(nowhere, "the proof of entry %d is out of order, or its entry is missing", r.seq)
+	return tamperedAt(nowhere, "the proof of entry %d is out of order, or its entry is missing", r.ahead.seq)
 }

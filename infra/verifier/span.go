@@ -32,13 +32,13 @@ func (s *span) add(e *entry, leaf tlog.Hash, proof tlog.RecordProof) error {
 		return tamperedAt(e.seq, "entry %d has an earlier time than the entry before it", e.seq)
 	}
 	if e.seq == s.first {
-		if e.seq != 0 && (s.since == "" || e.time >= s.since) {
+		if e.seq != 0 && (s.filter.since == "" || e.time >= s.filter.since) {
 			return tamperedAt(nowhere, "the range begins at entry %d, which is neither 0 nor before since", e.seq)
 		}
 		s.tree = leftOf(proof, e.seq, s.treeSize)
 	}
 	if e.seq == s.last {
-		if e.seq != s.asOfSeq && (s.until == "" || e.time <= s.until) {
+		if e.seq != s.asOfSeq && (s.filter.until == "" || e.time <= s.filter.until) {
 			return tamperedAt(nowhere, "the range ends at entry %d, which is neither as_of_seq nor after until", e.seq)
 		}
 		if left := leftOf(proof, e.seq, s.treeSize); left.root() != s.tree.root() {
@@ -48,17 +48,4 @@ func (s *span) add(e *entry, leaf tlog.Hash, proof tlog.RecordProof) error {
 	s.tree.add(leaf)
 	s.seen, s.time = s.seen+1, e.time
 	return nil
-}
-
-func (s *span) describe(v *verdict) {
-	if !s.complete {
-		v.warn("this bundle is a selection, which cannot show that nothing was left out")
-		return
-	}
-	v.checked += "; no entry of the range is missing"
-	if s.until != "" && s.time <= s.until {
-		v.warn("the range ends with entry %d at %s, and says nothing of the rest of the period up to %s", s.last, s.time, s.until)
-	} else if s.until == "" && s.last < s.treeSize-1 {
-		v.warn("the range ends with entry %d, although the log had %d entries", s.last, s.treeSize)
-	}
 }

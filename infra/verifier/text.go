@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,13 +14,16 @@ import (
 
 const maxLine = 65535
 
-var errLongLine = fmt.Errorf("it is longer than %d bytes", maxLine)
+var errLongLine = errors.New("it is too long")
 
 // A lineReader yields the lines that are not empty, whatever a Windows shell or editor did to their encoding.
-type lineReader struct{ in *bufio.Reader }
+type lineReader struct {
+	in    *bufio.Reader
+	limit int
+}
 
-func newLineReader(source io.Reader) lineReader {
-	return lineReader{bufio.NewReaderSize(asUTF8(source), maxLine+len("\r\n"))}
+func newLineReader(source io.Reader, limit int) lineReader {
+	return lineReader{bufio.NewReaderSize(asUTF8(source), limit+len("\r\n")), limit}
 }
 
 // next returns io.EOF after the last line. The result is valid until the following call.
@@ -28,7 +32,7 @@ func (r lineReader) next() ([]byte, error) {
 		line, err := r.in.ReadSlice('\n')
 		line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
 		switch {
-		case len(line) > maxLine:
+		case len(line) > r.limit:
 			return nil, errLongLine
 		case err != nil && (err != io.EOF || len(line) == 0):
 			return nil, err

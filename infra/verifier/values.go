@@ -61,10 +61,14 @@ func (o *object) require(ok bool, name, kind string) {
 	}
 }
 
+func (o *object) has(name string) bool {
+	_, ok := o.members[name]
+	return ok
+}
+
 // given reports whether the member is there and is not null.
 func (o *object) given(name string) bool {
-	raw, ok := o.members[name]
-	return ok && string(raw) != "null"
+	return o.has(name) && string(o.members[name]) != "null"
 }
 
 func (o *object) decode(name, kind string, into any) {
@@ -74,6 +78,14 @@ func (o *object) decode(name, kind string, into any) {
 func (o *object) text(name string) (value string) {
 	o.decode(name, "a string", &value)
 	return value
+}
+
+// optionalText returns nil if the member is absent or null.
+func (o *object) optionalText(name string) *string {
+	if !o.given(name) {
+		return nil
+	}
+	return pointer(o.text(name))
 }
 
 func (o *object) integer(name string) int64 {

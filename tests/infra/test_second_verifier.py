@@ -1,55 +1,17 @@
 """The Go verifier and ours give the same verdict on each of one set of good and damaged logs."""
 
-import json
-import os
 import random
-import subprocess
 import zipfile
 
 import pytest
-from click.testing import CliRunner
 
-from counterfoil.api.cli import main
-from infra import tools
-from tests import ROOT
 from tests.analytics.evidence import test_evidence as bundles
-from tests.conftest import require
+from tests.infra.conftest import go
 from tests.support.forgery import Cosigner, Key, resign
 from tests.support.harness import ORIGIN
 
-FOLDER = ROOT / "infra/verifier"
 STRANGER = Key(ORIGIN)
 log, selection, complete = bundles.log, bundles.selection, bundles.complete
-
-
-def go(*arguments):
-    require("Go", program := tools.find("go"))
-    done = subprocess.run(
-        [program, *arguments], cwd=FOLDER, env={**os.environ, "CGO_ENABLED": "0"}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def both(tmp_path_factory):
-    program = tmp_path_factory.mktemp("go") / "counterfoil-verify"
-    go("build", "-buildvcs=false", "-o", program)
-
-    def verdict(file, key, held=None):
-        options = [part for name, value in (("key", key), ("checkpoint", held)) if value for part in (name, str(value))]
-        flags = [f"--{part}" if number % 2 == 0 else part for number, part in enumerate(options)]
-        ours = CliRunner().invoke(main, ["verify", str(file), "--json", *flags])
-        theirs = subprocess.run([program, "-json", *flags, file], capture_output=True, text=True)
-        assert ours.exit_code == theirs.returncode, (ours.output, theirs)
-        if ours.exit_code == 2:
-            return "refused", None
-        first, second = json.loads(ours.stdout), json.loads(theirs.stdout)
-        compared = ["status", "first_bad_seq", *(["size", "root", "origin"] if ours.exit_code == 0 else [])]
-        assert {name: first[name] for name in compared} == {name: second[name] for name in compared}, (first, second)
-        return first["status"], first["first_bad_seq"]
-
-    return verdict
 
 
 def test_its_own_tests_pass():
@@ -169,7 +131,7 @@ def test_bundles(log, selection, complete, both, tmp_path):
 
     sample = bundles.bundle(log, sample=5, seed="x", complete=True, **log.period)
     assert [verdict(files) for files in (selection, complete, sample)] == [INTACT] * 3
-    assert verdict(selection, STRANGER.vkey) == verdict(signed(selection, format=2)) == UNVERIFIABLE
+    assert verdict(selection, STRANGER.vkey) == verdict(signed(selection, format=3)) == UNVERIFIABLE
     gone = bundles.without(complete, 103, "entries.jsonl", "proofs.jsonl", "decisions.csv")
     assert verdict(signed(gone, rows=60, matched=60)) == ("tampered", 103)
     wider = {"decision": "DENY", **log.period, "since": log.events()[50]["time"]}

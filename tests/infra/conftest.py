@@ -1,0 +1,56 @@
+"""The Go verifier, built once, and a way to ask both verifiers about one file."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from counterfoil.api.cli import main
+from infra import tools
+from tests import ROOT
+from tests.conftest import require
+
+FOLDER = ROOT / "infra/verifier"
+HOLDINGS = ("kind", "format", "of", "filter", "sample", "range", "rows", "matched", "private_parts")
+
+
+def go(*arguments):
+    require("Go", program := tools.find("go"))
+    done = subprocess.run(
+        [program, *arguments], cwd=FOLDER, env={**os.environ, "CGO_ENABLED": "0"}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def go_verifier(tmp_path_factory):
+    program = tmp_path_factory.mktemp("go") / "counterfoil-verify"
+    go("build", "-buildvcs=false", "-o", program)
+    return program
+
+
+def agreed(verdict):
+    """The part of a verdict in which the two may not differ."""
+    names = ["status", "first_bad_seq", *(["size", "root", "origin"] if verdict["status"] == "intact" else [])]
+    holdings = verdict["status"] == "intact" and verdict.get("bundle")
+    return {name: verdict[name] for name in names} | {name: holdings[name] for name in HOLDINGS if holdings}
+
+
+@pytest.fixture(scope="session")
+def both(go_verifier):
+    def verdict(file, key, held=None):
+        options = [part for name, value in (("key", key), ("checkpoint", held)) if value for part in (name, str(value))]
+        flags = [f"--{part}" if number % 2 == 0 else part for number, part in enumerate(options)]
+        ours = CliRunner().invoke(main, ["verify", str(file), "--json", *flags])
+        theirs = subprocess.run([go_verifier, "-json", *flags, file], capture_output=True, text=True)
+        assert ours.exit_code == theirs.returncode, (ours.output, theirs)
+        if ours.exit_code == 2:
+            return "refused", None
+        first, second = json.loads(ours.stdout), json.loads(theirs.stdout)
+        assert agreed(first) == agreed(second), (first, second)
+        return first["status"], first["first_bad_seq"]
+
+    return verdict
