@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-versi
 # Tests start thousands of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo stack test test-scale check check-compose bench soak fuzz races reference screenshot clean
+.PHONY: demo stack test test-scale check check-compose bench soak fuzz races reference screenshot verifiers clean
 
 demo: $(VENV)/.installed  ## Play a synthetic incident and leave a server up
 	@$(BIN)/counterfoil demo $(ARGS)
@@ -59,6 +59,10 @@ reference: $(VENV)/.installed  ## Write the pages of commands and settings from 
 screenshot: $(VENV)/.installed-test  ## The README's picture; ARGS=FOLDER draws every page there instead
 	$(BIN)/python -m infra chromium
 	$(BIN)/python -m infra.screenshots $(ARGS)
+
+verifiers: $(VENV)/.installed-test  ## The Go verifier for Linux, macOS and Windows, in dist/
+	$(BIN)/python -m infra go
+	$(BIN)/python -m infra.verifiers
 
 clean:
 	rm -rf $(VENV) build dist src/*.egg-info counterfoil-demo
