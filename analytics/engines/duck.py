@@ -107,7 +107,7 @@ class Engine:
 
     def index_delegation(self) -> None:
         """Works out once what a filter on delegates reads several times."""
-        for view in () if self._indexed else ("delegation", "premature"):
+        for view in () if self._indexed else ("delegation", "premature", "astray"):
             self.connection.execute(
                 f"CREATE TABLE made AS FROM {view}; DROP VIEW {view}; ALTER TABLE made RENAME TO {view}"
             )

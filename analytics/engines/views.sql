@@ -26,6 +26,11 @@ CREATE VIEW roots AS SELECT task_id, issued_seq AS rooted_seq, on_behalf_of, roo
 -- Events that name a task which was issued only later, and so are in no one's name.
 CREATE VIEW premature AS SELECT seq FROM stored JOIN roots USING (task_id) WHERE seq < rooted_seq;
 
+-- Other systems' records whose task is none of ours.
+CREATE VIEW astray AS
+SELECT seq FROM stored LEFT JOIN roots USING (task_id)
+WHERE type IN ('denial.recorded', 'permit.recorded') AND (rooted_seq IS NULL OR seq < rooted_seq);
+
 CREATE VIEW decided AS
 SELECT seq, time, agent_id, task_id, action, resource, decision, code, reason, actor
 FROM stored WHERE type IN ('decision.made', 'commit.decided');

@@ -3,6 +3,7 @@
 from counterfoil.analytics.engines.duck import Engine
 from counterfoil.analytics.evidence.manifest import TYPES, Manifest
 from counterfoil.analytics.questions import states
+from counterfoil.analytics.questions.doubts import doubt_unattributed
 from counterfoil.analytics.questions.filters import TREES
 
 _REPORTED = "'denial.recorded', 'permit.recorded', 'denial.spooled', 'credential.minted', 'credential.revoked'"
@@ -20,7 +21,7 @@ linked(seq) AS (
 
 # Other systems' records go by when they happened.
 _ELSEWHERE = f"""
-CREATE TABLE elsewhere AS SELECT seq, agent_id, task_id FROM (
+SELECT seq, agent_id, task_id FROM (
     SELECT * REPLACE (coalesce((coalesce(detail ->> 'source_time', detail ->> 'denied_at'))::TIMESTAMPTZ, time) AS time)
     FROM stored WHERE type IN ({_REPORTED})
 ) WHERE {{condition}}
@@ -58,13 +59,22 @@ def choose(engine: Engine, manifest: Manifest) -> None:
 def surround(engine: Engine, manifest: Manifest, also: list[int]) -> None:
     """Makes the table ``proven``: the chosen events, their story, and ``also``."""
     where = manifest.filter
-    condition, parameters = where.who().but(since=where.since, until=where.until).sql()
+    period_and_whose = where.who().but(since=where.since, until=where.until)
+    condition, parameters = period_and_whose.sql()
     if manifest.sample or manifest.of != "decisions":
         condition += (
             " AND if(task_id IS NULL, agent_id IN (SELECT agent_id FROM chosen), "
             "task_id IN (SELECT task_id FROM chosen))"
         )
-    engine.connection.execute(_ELSEWHERE.format(condition=condition), parameters)
+    engine.connection.execute(f"CREATE TABLE elsewhere AS {_ELSEWHERE.format(condition=condition)}", parameters)
+    if where.who().given() and not manifest.sample and manifest.of == "decisions":
+        doubt_unattributed(engine, where)
+        whole = _ELSEWHERE.format(condition=period_and_whose.but(with_delegates=True).sql()[0])
+        if count := engine.value(f"SELECT count(*) FROM ({whole}) ANTI JOIN elsewhere USING (seq)", parameters):
+            text = f"Other systems' records about these agents or tasks that are left out: {count:,}."
+            engine.caveat(
+                "delegates_left_out", f"{text} To include them, add --with-delegates, or `with_delegates`.", count
+            )
     engine.connection.execute(_APPROVALS)
     tasks, names = ["SELECT task_id FROM chosen", "SELECT task_id FROM elsewhere"], {}
     if where.follows_delegation and manifest.range:  # so that a verifier can see which are outside the tree

@@ -36,6 +36,7 @@ from counterfoil.ledger.format.entry import (
     parse_entry,
 )
 from counterfoil.ledger.format.notes import Note, VerifierKey, encode_base64
+from counterfoil.ledger.format.times import is_time
 from counterfoil.ledger.verify.verifier import UNPINNED, Examiner, Verdict
 from counterfoil.projections.history.delegation import Named
 
@@ -91,11 +92,10 @@ class _Check:
     def run(self, trusted: Sequence[VerifierKey]) -> None:
         verdict = self._verdict
         self._check_names(all_known=False)
-        self._checkpoint = Checkpoint.parse(self._small(names.CHECKPOINT).decode())
-        verdict.size, verdict.origin = self._checkpoint.size, self._checkpoint.origin
         self._manifest = manifest = self._signed_manifest(trusted)
         self._rows = Rows(manifest)
         self._check_names(all_known=True)
+        self._checkpoint = self._signed_checkpoint()
         rows = self._check_csv()
         for name in names.FILES:
             with self._bundle.open(name) as file:
@@ -148,7 +148,9 @@ class _Check:
                 "No grant here places them. A complete bundle from the start of the log settles that."
             )
         limits += [f"Its maker says: {caveat}" for caveat in manifest.caveats]
-        if not manifest.matched:
+        if manifest.matched < manifest.rows:
+            limits.append("Its count of all that match is below the number that it lists, so it is wrong.")
+        elif not manifest.matched:
             limits.append("Nothing matches. Read the filter closely: a misspelt name matches nothing too.")
         if self._examiner and not self._derives:
             limits.append("Decisions were not derived again: that needs a complete bundle from the start of the log.")
@@ -161,11 +163,11 @@ class _Check:
             raise InvalidInput(
                 "That zip file is not an evidence bundle. Check the bundle as it was written, not zipped again."
             )
-        needed = {names.MANIFEST, names.SIGNATURE, names.CHECKPOINT, names.KEYS}
+        needed = {names.MANIFEST, names.SIGNATURE, names.KEYS}
         if sorted(found) != sorted(expected) if all_known else not needed <= set(found):
             odd = sorted(set(found) ^ set(expected)) or ["a repeated name"]
             raise Tampered(f"The bundle's files are not those of a bundle. Missing or added: {', '.join(odd[:5])}.")
-        for member in self._bundle.infolist():
+        for member in (one for one in self._bundle.infolist() if all_known or one.filename in needed):
             if member.file_size > MAX_FILE_BYTES:
                 raise Tampered(f"{member.filename} is over {MAX_FILE_BYTES >> 30} GiB, which no bundle's is.")
             if not 0 <= member.header_offset < self._bundle.start_dir:
@@ -185,20 +187,31 @@ class _Check:
         self._verdict.keys = [str(period.key) for period in keys.keys]
         note = Note.parse(self._small(names.SIGNATURE).decode())
         try:
-            self._checkpoint.verify([keys.key])
             note.signed_by([keys.key])
         except UnknownKey:
-            raise Tampered(f"The checkpoint or the manifest is not signed by the log's key {keys.key.id}.") from None
+            raise Tampered(f"The manifest is not signed by the log's key {keys.key.id}.") from None
         if note.text != names.statement(text):
             raise Tampered("The manifest is not the one that was signed.")
         if trusted:
             keys.require_anchor(trusted)
-        if msgspec.json.decode(text, type=_Versioned).format not in range(1, names.FORMAT + 1):
+        if msgspec.json.decode(text, type=_Versioned).format > names.FORMAT:
             raise Unsupported("The bundle is in a later format. Upgrade Counterfoil to check it.")
         manifest = msgspec.json.decode(text, type=Manifest)
-        if manifest.origin != keys.key.name or not 0 <= manifest.as_of_seq < self._checkpoint.size:
-            raise Tampered("The manifest is not about the bundle's checkpoint.")
+        times = [time for time in (manifest.filter.since, manifest.filter.until) if time is not None]
+        if manifest.format < 1 or not all(map(is_time, times)):  # times are compared as text
+            raise Tampered("The manifest's format or period is malformed.")
         return manifest
+
+    def _signed_checkpoint(self) -> Checkpoint:
+        checkpoint, key = Checkpoint.parse(self._small(names.CHECKPOINT).decode()), self._keys.key
+        self._verdict.size, self._verdict.origin = checkpoint.size, checkpoint.origin
+        try:
+            checkpoint.verify([key])
+        except UnknownKey:
+            raise Tampered(f"The checkpoint is not signed by the log's key {key.id}.") from None
+        if self._manifest.origin != key.name or not 0 <= self._manifest.as_of_seq < checkpoint.size:
+            raise Tampered("The manifest is not about the bundle's checkpoint.")
+        return checkpoint
 
     def _check_csv(self) -> int:
         with self._bundle.open(names.CSV) as file:
@@ -294,7 +307,7 @@ def _rows(file: io.TextIOWrapper) -> Iterator[list[str]]:
                 raise Tampered(f"A row of {names.CSV} is over {MAX_ROW_CHARACTERS:,} characters.")
             yield line
 
-    for row in csv.reader(lines()):
+    for row in csv.reader(lines(), strict=True):
         room = MAX_ROW_CHARACTERS
         yield row
 

@@ -5,13 +5,21 @@ from counterfoil.analytics.questions.filters import Filter
 from counterfoil.ledger.text import did_you_mean
 from counterfoil.projections.rules.shared.scope import with_branches
 
-_NOUNS = {"agent_id": "agent", "task_id": "task", "on_behalf_of": "person", "action": "action", "resource": "resource"}
+_NOUNS = {
+    "agent_id": "event at any time matches the agent {}",
+    "task_id": "event at any time matches the task {}",
+    "on_behalf_of": "chain of tasks begins with a grant by {}, and the delegator of a sub-task does not count",
+    "action": "call at any time matches the action {}",
+    "resource": "call at any time matches the resource {}",
+}
 
 
 def doubt(engine: Engine, where: Filter) -> None:
     """Adds caveats to the answer, whatever the question is."""
-    _doubt_names(engine, where)
+    doubt_names(engine, where)
     _doubt_period(engine, where)
+    if where.code and where.decision and (where.code == "allowed") != (where.decision == "ALLOW"):
+        engine.caveat("no_match", f"No {where.decision} has the code {where.code}, so nothing could match.")
     if (where.agent_id or where.task_id) and not where.with_delegates:
         _count_delegated(engine, where)
 
@@ -21,11 +29,11 @@ def _seen(engine: Engine, where: Filter) -> bool:
     return bool(engine.value(f"SELECT 1 FROM stored WHERE {condition} LIMIT 1", parameters))
 
 
-def _doubt_names(engine: Engine, where: Filter) -> None:
+def doubt_names(engine: Engine, where: Filter) -> None:
     for name, noun in _NOUNS.items():
         if (value := getattr(where, name)) and not _seen(engine, Filter(**{name: value})):
             hint = did_you_mean(engine.names_near(name, value)) or " Check the spelling."
-            engine.caveat("no_match", f"No event at any time matches the {noun} {value}.{hint}")
+            engine.caveat("no_match", f"No {noun.format(value)}.{hint}")
     if where.resource and not where.resource.endswith("*"):
         for branches in with_branches(where.resource)[1:]:
             if _seen(engine, Filter(resource=branches)):
@@ -64,3 +72,19 @@ def _count_delegated(engine: Engine, where: Filter) -> None:
             f"This leaves out {calls} under its tasks or their sub-tasks, by {names}. {advice}",
             count,
         )
+
+
+def doubt_unattributed(engine: Engine, where: Filter, permits_only: bool = False) -> None:
+    """Imported records of the period that could be anyone's: they name no agent or task that this log has."""
+    period, times = where.period().sql()
+    sql = f"""
+    SELECT count(*), min(DISTINCT agent_id, 3) FROM (SELECT * REPLACE (source_time AS time) FROM reported)
+    WHERE {period} AND root_task_id IS NULL AND (decision = 'ALLOW' OR NOT {permits_only})
+      AND coalesce(agent_id, if({permits_only}, subject, NULL), '')
+          NOT IN (SELECT agent_id FROM agents UNION SELECT $own)
+    """
+    ((count, names),) = engine.rows(sql, {**times, "own": where.agent_id or "\n"})
+    if count:
+        such = f", such as {', '.join(sorted(set(names)))}" if names else ""
+        text = f"{count:,} of the period's imported records name no agent, or one that is not registered{such}."
+        engine.caveat("unattributed", f"{text} They could be anyone's. The view `reported` has them.", count)

@@ -91,7 +91,7 @@ def _listed(engine: Engine, condition: str, parameters: Json) -> tuple[int, str]
 def _say_where_else(engine: Engine, name: str) -> None:
     mentions = "agent_id IS DISTINCT FROM $name AND contains(lower(coalesce(detail, resource)), lower($name))"
     count, seqs = _listed(engine, f"NOT starts_with(type, 'api_key.') AND {mentions}", {"name": name})
-    text = f"That name also stands signed in other events, which cannot be erased: {seqs}."
+    text = f"That name also stands signed in other events, which cannot be erased. Their numbers: {seqs}."
     try:
         engine.require("agent_id", name)
     except NotFound as error:
@@ -109,7 +109,7 @@ def _say_where_else(engine: Engine, name: str) -> None:
 def _say_what_stays(engine: Engine, condition: str, parameters: Json) -> None:
     if not engine.value("SELECT count(*) FROM picked"):
         engine.caveat(
-            "no_match", "No event that was selected has ever had a private part, so there is nothing to erase."
+            "no_match", "No event that all the selectors pick has ever had a private part: there is nothing to erase."
         )
     imported = "type IN ('denial.recorded', 'permit.recorded')"
     count, seqs = _listed(engine, f"{imported} AND {condition}", parameters)

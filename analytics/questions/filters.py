@@ -40,7 +40,7 @@ OR (task_id IN (SELECT task_id FROM delegation WHERE {tree}) AND seq NOT IN (FRO
 OR seq IN (
     SELECT seq FROM stored
     JOIN (SELECT agent_id, min(issued_seq) AS issued_seq FROM delegation WHERE {tree} GROUP BY 1) USING (agent_id)
-    WHERE task_id IS NULL AND seq > issued_seq
+    WHERE seq > issued_seq AND (task_id IS NULL OR seq IN (FROM astray))
 )"""
 
 
@@ -48,6 +48,7 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     """``action`` may be a namespace and ``resource`` a pattern. The period is in event times, ends included.
 
     An event is in a tree of tasks if it names one of them, or names no task and an agent that was given one of them.
+    Another system's record may name a task of its own, which counts as none.
     """
 
     agent_id: str | None = None

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 from counterfoil.analytics.answers import IncidentReview, Place, Revocation
 from counterfoil.analytics.engines.duck import Engine
+from counterfoil.analytics.questions.doubts import doubt_unattributed
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, REFUSED, TREES, Filter, Parameters
 from counterfoil.analytics.questions.trees import as_tree, with_scope
 from counterfoil.ledger.format.canonical import Json
@@ -21,9 +22,18 @@ SELECT seq, type, actor, agent_id, task_id, decision, code,
                      WHEN type = 'denial.spooled' THEN (detail ->> 'denied_at')::TIMESTAMPTZ END, time) AS time,
        coalesce(action, detail ->> 'operation') AS action,
        coalesce(resource, detail ->> 'target', detail ->> 'grant') AS resource,
-       coalesce(reason, detail ->> 'native_error') AS reason
+       CASE WHEN type = 'approval.answered'
+                THEN concat_ws(': ', if((detail ->> 'approved') = 'true', 'Approved', 'Refused'), reason)
+            WHEN type = 'api_key.revoked' THEN concat_ws(': ', 'Key ' || (detail ->> 'key_id'), reason)
+            ELSE coalesce(reason, detail ->> 'native_error') END AS reason
 FROM stored WHERE type <> 'call.reported'
 """
+
+# What ended these tasks from above, and revocations of their agents' keys, name no task or agent of the tree.
+_ENDINGS = """seq IN (
+    SELECT ended_seq FROM tree WHERE status = 'revoked'
+    UNION SELECT revoked_seq FROM api_keys WHERE role = 'agent' AND (name IN (SELECT agent_id FROM tree) OR name = $own)
+)"""
 
 # It is late if its agent, its key's agent or its task had been revoked. With no task, if any of the agent's here had.
 _OWN = """
@@ -39,7 +49,7 @@ FROM (FROM happened WHERE {condition}) one
 LEFT JOIN gone named ON named.name = one.agent_id LEFT JOIN gone asker ON 'agent:' || asker.name = one.actor
 LEFT JOIN (SELECT task_id, min(seq) AS seq, min(time) AS time FROM ended GROUP BY 1) task USING (task_id)
 LEFT JOIN (SELECT agent_id, min(time) AS time FROM ended GROUP BY 1) held
-    ON held.agent_id = if(one.task_id IS NULL, one.agent_id, NULL)
+    ON held.agent_id = if(one.task_id IS NULL OR one.seq IN (FROM astray), one.agent_id, NULL)
 """
 
 # Alike decisions that follow one another are one line, as are all allowed ones under a task.
@@ -113,8 +123,9 @@ def incident(engine: Engine, where: Filter, limit: int) -> IncidentReview:
     turning_point = revocation if revocation and revocation["time"] <= until else _last_sign(engine, who, until)
     since = where.since or add_seconds(turning_point["time"], -LEAD_UP_SECONDS)
     # With no end given, nothing is cut off: another system's clock may be ahead.
-    condition, parameters = who.but(since=since, until=where.until).sql()
-    engine.connection.execute(_OWN.format(condition=condition), parameters)
+    (whose, names), (period, times) = who.sql(), Filter(since=since, until=where.until).sql()
+    condition = f"{period} AND ({whose} OR {_ENDINGS})"
+    engine.connection.execute(_OWN.format(condition=condition), {**names, **times, "own": who.agent_id})
     left_out: dict[str, int] = {}
 
     def nearest(name: str, sql: str, given: Parameters) -> list[Any]:
@@ -125,6 +136,10 @@ def incident(engine: Engine, where: Filter, limit: int) -> IncidentReview:
             {**given, "turn": turning_point["time"]},
         )
         left_out[name] = max((row.pop("total") for row in rows), default=0) - len(rows)
+        if count := left_out[name]:
+            engine.caveat(
+                "rows_left_out", f"Rows of `{name}` furthest from the turning point are left out: {count:,}.", count
+            )
         return rows
 
     revoked_seq = revocation["seq"] if revocation else engine.point.seq
@@ -214,10 +229,7 @@ def _say_what_is_outside(engine: Engine, who: Filter, since: str, until: str) ->
         engine.caveat(
             "permits_outside_period", f"{covered} Other systems' permits outside that period: {count:,}.", count
         )
-    nameless = "agent_id IS NULL AND task_id IS NULL AND source_time BETWEEN ?::TIMESTAMPTZ AND ?::TIMESTAMPTZ"
-    if count := engine.value(f"SELECT count(*) FROM reported WHERE {nameless}", [since, until]):
-        text = f"Imported records that name no agent or task are left out: {count:,}. The view `reported` has them."
-        engine.caveat("unattributed", text, count)
+    doubt_unattributed(engine, who.but(since=since, until=until))
 
 
 def _first(engine: Engine, sql: str, parameters: Any) -> Any:

@@ -8,6 +8,7 @@ import msgspec
 from counterfoil.analytics.answers import Able, AbleTask, Explained, Replayed
 from counterfoil.analytics.archive.segments import literal
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
+from counterfoil.analytics.questions.doubts import doubt_names
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.entry import Event, parse_entry
@@ -21,6 +22,7 @@ from counterfoil.projections.events.deciding import (
 )
 from counterfoil.projections.history.explain import explain_decision
 from counterfoil.projections.history.replay import Replay
+from counterfoil.projections.rules.shared.scope import grants, in_scope
 from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question
 from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.live import STATELESS
@@ -120,9 +122,15 @@ def who_can(engine: Engine, action: str, resource: str) -> Able:
         for task_id, task in past.state.tasks.items()
         if decide(past.state, Question(task.grant.agent_id, task_id, action, resource, ""), time) in WITHIN_TASK
     ]
-    untyped = [f"A resource usually begins with its type, as in repo:{resource}."] * (not able and ":" not in resource)
-    untyped += ["The action has a contract, whose guard must pass too."] * (action in past.state.guards.contracts)
-    return cast(Able, {"action": action, "resource": resource, "tasks": able, **engine.stated(untyped)})
+    if not able and ":" not in resource:
+        engine.caveat("no_match", f"A resource usually begins with its type, as in repo:{resource}.")
+    elif not able:  # a name that a task grants is no slip, even if no call has used it
+        held = [task.grant for task in past.issued.values()]
+        odd_action = not any(grants(grant.allowed_actions, action) for grant in held)
+        odd_resource = not any(in_scope(grant.scope, resource) for grant in held)
+        doubt_names(engine, Filter(action=action if odd_action else None, resource=resource if odd_resource else None))
+    notes = ["The action has a contract, whose guard must pass too."] * (action in past.state.guards.contracts)
+    return cast(Able, {"action": action, "resource": resource, "tasks": able, **engine.stated(notes)})
 
 
 def explain(engine: Engine, seq: int) -> Explained:

@@ -162,6 +162,8 @@ def incident(answer: IncidentReview) -> list[str]:
         and f"event {first['seq']} at {first['time']}: {first['agent_id']}, {first['action']} on {first['resource']}",
         "revoked": f"event {revocation['seq']} at {revocation['time']} by {revocation['actor']}: {revocation['reason']}"
         if revocation
+        else "not itself, but a task or delegate was"
+        if answer["afterwards"]
         else "no",
         "in between": None if seconds is None else f"{_lasting(round(seconds))}, with {meanwhile} allowed",
     }

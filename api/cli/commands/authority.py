@@ -136,7 +136,7 @@ def revoke_task(run: Invocation, **fields: Any) -> None:
 def revoke(run: Invocation, preview: bool, yes: bool, **fields: Any) -> None:
     """Revoke many agents and tasks at once, after a preview.
 
-    If a selector matches nothing, the others still revoke, and the exit status is 2.
+    An unknown id stops it. If another selector matches nothing the rest still revoke, with exit status 2.
     """
     if preview or not yes:
         seen = run.call(ops.RevokeMany, preview=True, **fields)

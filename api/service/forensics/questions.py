@@ -117,6 +117,10 @@ def _what_if(context: Context, request: ops.WhatIf) -> Select:
     if request.revoked_at is not None:
         when = str(request.revoked_at).strip()
         seq, time = engine.resolve(when) if POSITION.fullmatch(when) else (0, engine.moment(when).first)
+    if time and time > engine.point.time:
+        engine.caveat(
+            "not_covered", f"That revocation comes after {engine.point.time}, so it could change nothing yet."
+        )
     if scope := request.scope:  # a repository is printed without its branches, and stands for them too
         scope = replace(scope, resources=tuple(one for pattern in scope.resources for one in with_branches(pattern)))
     actions, only = (tuple(given) if given else None for given in (request.allowed_actions, request.only_actions))

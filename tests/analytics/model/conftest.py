@@ -58,7 +58,10 @@ def write_history(home, seed, steps=170):
             "decision": chance.choice(["ALLOW", "ALLOW", "DENY"]),
         }
         record |= {"source_time": moved(time, chance.choice([1, 1, 200, 500]))}
-        log.call("report_denials", denials=[record | {"task_id": call["task_id"]} if chance.random() < 0.4 else record])
+        log.call(
+            "report_denials",
+            denials=[record | chance.choice([{"task_id": call["task_id"]}, {"task_id": "their-job"}, {}])],
+        )
 
     def end():
         if chance.random() < 0.2:

@@ -14,6 +14,11 @@ class Model:
     def __init__(self, events):
         self.events = [{"agent_id": None, "task_id": None, **event["data"], **event} for event in events]
         self.grants = {one["task_id"]: one for one in self.of("task.issued")}
+        for one in self.of(*IMPORTS):
+            one["named_task"], one["task_id"] = (
+                one["task_id"],
+                one["task_id"] if self.line(one["task_id"], one["seq"]) else None,
+            )
 
     def of(self, *types):
         return [one for one in self.events if one["type"] in types]
@@ -32,7 +37,7 @@ class Model:
         lines = [self.line(name, event["seq"]) for name in ([event["task_id"]] if event["task_id"] else held)]
         above = [grant for line in lines for grant in line] if with_delegates else []
         agents = {event["agent_id"], event["actor"].removeprefix("agent:"), *(one["agent_id"] for one in above)}
-        tasks = {event["task_id"], *(one["task_id"] for one in above)}
+        tasks = {event.get("named_task", event["task_id"]), *(one["task_id"] for one in above)}
         people = {line[-1]["delegator"] for line in lines if line}
         return agent_id in {None, *agents} and task_id in {None, *tasks} and on_behalf_of in {None, *people}
 

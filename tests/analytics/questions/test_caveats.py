@@ -180,3 +180,50 @@ def test_replay_shows_a_task_with_terms_that_it_does_not_know_and_says_so(log, m
     answer = log.call("replay")
     assert [task["task_id"] for task in answer["tasks"]] == ["job", "sub", "later", "below"]
     assert (codes(answer), "later" in answer["notes"][0]) == (["not_understood"], True)
+
+
+def permit(log, **fields):
+    log.clock.advance(1)
+    record = {
+        "source": "s",
+        "source_id": str(fields),
+        "source_time": log.clock().isoformat(),
+        "axis": "api",
+        "decision": "ALLOW",
+    }
+    return log.call(
+        "report_denials", denials=[{**record, "operation": "repo.read", "target": CALL["resource"], **fields}]
+    )
+
+
+def test_a_permit_under_another_systems_own_names_is_not_lost(log):
+    log.ask(agent_id="helper", task_id="sub")
+    ended = log.call("revoke_task", task_id="job", reason="r")["seq"]
+    (late,) = permit(log, agent_id="helper", task_id="JOB-12")["seqs"]
+    permit(log, agent_id="svc-helper")
+    for whose in ({"agent_id": "helper"}, {"task_id": "sub"}, {"on_behalf_of": "user:maria"}):
+        answer = log.call("incident", **whose)
+        assert ([row["seq"] for row in answer["still_working"]], codes(answer)) == ([late], ["unattributed"])
+        assert ended in [row["seq"] for row in answer["timeline"]]
+    answer = log.call("report", name="unsanctioned", on_behalf_of="user:maria")
+    assert [(row[0], row[-2]) for row in answer["rows"]] == [(late, f"task ended in event {ended}")]
+    assert "such as svc-helper" in answer["notes"][0]
+    warnings = " ".join(bundle(log, task_id="sub")[1].warnings)
+    assert ("that are left out: 1." in warnings, "svc-helper" in warnings) == (True, True)
+
+
+def test_a_permit_for_what_was_denied_here_names_the_denial(log):
+    log.ask()
+    denied = log.ask(action="repo.delete")["seq"]
+    permit(log, agent_id="bot", operation="repo.delete")
+    assert [row[-2] for row in log.call("report", name="unsanctioned")["rows"]] == [f"denied in event {denied}"]
+
+
+def test_nobody_could_is_doubted_only_for_a_name_that_is_unknown(log):
+    def doubts(action, resource):
+        return codes(log.call("who_can", action=action, resource=resource))
+
+    log.task("other", allowed_actions=["ci.run"], scope={"repo": "acme/web"})
+    assert doubts("repo.raed", "repo:acme/api") == doubts("repo.read", "repo:Acme/api") == ["no_match"]
+    assert doubts("ci.run", "repo:acme/api") == []
+    assert codes(log.call("what_if", agent_id="bot", revoked_at="2099-01-01")) == ["not_covered"]

@@ -103,11 +103,10 @@ def test_erase_says_what_it_could_not_reach(embedded):
     )
     said = embedded.cli("erase", "--agent", "ann@example.com", "--reason", "r", "--yes", expect=1).stdout
     assert all(
-        words in said for words in ("nothing to erase", "no erasure reaches these events: 2.", "cannot be erased: 3.")
+        words in said for words in ("nothing to erase", "no erasure reaches these events: 2.", "Their numbers: 3.")
     )
     assert (
-        "cannot be erased: 4."
-        in embedded.cli("erase", "--agent", "bo@x.org", "--reason", "r", "--yes", expect=2).stderr
+        "Their numbers: 4." in embedded.cli("erase", "--agent", "bo@x.org", "--reason", "r", "--yes", expect=2).stderr
     )
 
 
