@@ -1,6 +1,7 @@
 """Makes a command from an operation: each field is a flag, with the field's type."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -67,7 +68,7 @@ def command(
 ) -> Callable[[Callable[..., None]], click.Command]:
     """The fields named in ``arguments`` go by position. ``told`` may add flags that are no field."""
     fields = {field.name: field for field in dataclasses.fields(kind)}
-    order = [name for base in kind.__mro__ for name in vars(base).get("__annotations__", ()) if name in fields]
+    order = [name for base in kind.__mro__ for name in inspect.get_annotations(base) if name in fields]
     params: list[click.Parameter] = []
     for one in dict.fromkeys([*arguments, *order, *["idempotency_key"] * issubclass(kind, Change), *told]):
         field, given = fields.get(one), told.get(one, "")

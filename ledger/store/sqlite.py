@@ -129,7 +129,7 @@ class SqliteStore(Store):
         # A WAL database can be read in a folder that cannot be written only if it is declared unchanging.
         frozen = not os.access(self._path.parent, os.W_OK) and not Path(f"{self._path}-wal").exists()
         uri = self._path.absolute().as_uri() + ("?mode=ro&immutable=1" if frozen else "?mode=rw")
-        connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         connection.text_factory = lambda text: text.decode(errors="replace")
         # fullfsync matters on macOS, where a plain fsync stops at the drive's cache.
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):

@@ -116,6 +116,7 @@ class State:
             "tasks": [*self.tasks.values()],
         }
         guards = {name: copy(value) for name, value in msgspec.structs.asdict(self.guards).items()}
+        del guards["emptied"]  # which is counted again
         answered, rest = dict(self.answered), {"last_ended": self.tasks.last_ended, "holds": dict(self.holds)}
 
         def dump() -> bytes:

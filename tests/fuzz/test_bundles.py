@@ -86,6 +86,6 @@ def test_a_signed_manifest_cannot_misstate_the_decisions(verify, manifest):
 
 @pytest.mark.parametrize("name", ["manifest.json", "proofs.jsonl"])
 def test_a_member_that_is_nested_too_deep_is_damage(verify, name):
-    deep = FILES[name].replace(b"{", b'{"later":' + b"[" * 30_000 + b"]" * 30_000 + b",", 1)
+    deep = FILES[name].replace(b"{", b'{"later":' + b"[" * 450_000 + b"]" * 450_000 + b",", 1)
     files = signed(FILES, deep) if name == "manifest.json" else signed(FILES | {name: deep})
     assert "damaged" in verify(zipped(files)).problem

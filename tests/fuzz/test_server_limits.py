@@ -202,7 +202,11 @@ def test_an_upload_from_opa_holds_1_mb_and_32_unpacked(server):
 
 @pytest.mark.parametrize(
     "member",
-    ['"timestamp":"\\ud800"', '"input":{"action":["\\ud800"]}', '"input":{"action":' + "[" * 700 + "]" * 700 + "}"],
+    [
+        '"timestamp":"\\ud800"',
+        '"input":{"action":["\\ud800"]}',
+        '"input":{"action":' + "[" * 200_000 + "]" * 200_000 + "}",
+    ],
     ids=["surrogate in a time", "surrogate in a list", "nesting"],
 )
 def test_a_bad_record_does_not_fail_an_upload_from_opa(server, member):

@@ -15,6 +15,8 @@ from counterfoil.ledger.format.notes import VerifierKey
 from tests.support import forgery
 from tests.support.harness import ORIGIN, FakeClock, Log, cli
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 HOSTILE = '=<script>alert("x")</script>,\u202e'
 
 

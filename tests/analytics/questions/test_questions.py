@@ -14,6 +14,8 @@ from counterfoil.projections.events.base import data_of
 from counterfoil.projections.history.delegation import Delegation, Named
 from tests.support import forgery
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def seqs(answer):
     return [row[0] for row in answer["rows"]]

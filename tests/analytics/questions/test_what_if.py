@@ -8,6 +8,8 @@ from counterfoil.ledger.format.times import format_time
 from counterfoil.projections.history.counterfactual import Change
 from tests.support.harness import FakeClock, Log
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def test_with_no_change_every_request_is_replayed_and_none_flips(tangle, engine_on, monkeypatch):
     answer = tangle.call("what_if")

@@ -6,6 +6,8 @@ from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.times import add_seconds
 from tests.support import forgery
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def report(log, name, **fields):
     answer = log.call("report", name=name, **fields)

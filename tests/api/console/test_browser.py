@@ -39,7 +39,7 @@ def test_a_review_from_a_denial_burst_to_a_bundle_that_verifies(demo, page, tmp_
     page.get_by_role("link", name="Reports").click()
     page.get_by_role("link", name="Denial bursts").click()
     page.get_by_role("link", name=CULPRIT).click()
-    expect(page.get_by_text("0 of 3 calls allowed")).to_be_visible()
+    expect(page.get_by_text("0 of 4 calls allowed")).to_be_visible()
     page.get_by_role("main").get_by_role("link", name="Decisions").click()
     page.get_by_label("Reason").select_option(label="Resource outside task scope")
     page.get_by_role("button", name="Filter").click()
@@ -166,6 +166,17 @@ def test_what_agents_sent_stays_text_on_every_page_and_in_the_live_tail(embedded
     expect(page.locator("#decisions tr")).to_have_count(3)
     expect(page.locator("#decisions tr").first).to_contain_text(re.compile(f"^{seq}.*{re.escape(shown)}"))
     expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_the_banner_names_each_altered_entry_that_was_opened(embedded, serve, page):
+    embedded.populate(3)
+    server, entries = serve(embedded), embedded.entries()
+    sign_in(page, server.url, embedded.admin_key)
+    unprotect(embedded)
+    for seq in (5, 6):
+        embedded.sql("UPDATE entries SET entry = ? WHERE seq = ?", [entries[seq].replace(b"acme", b"acne"), seq])
+        page.goto(f"{server.url}/events/{seq}")
+    expect(page.locator(".alarm")).to_contain_text(re.compile(r"Entry 5 .* Entry 6 "))
 
 
 @pytest.mark.parametrize("damage", ["edited", "signed again", "deleted"])

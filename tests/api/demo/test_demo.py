@@ -7,15 +7,15 @@ import sys
 import httpx2
 import pytest
 
-from counterfoil.api.demo.story import JOBS, story
+from counterfoil.api.demo.story import CHAIN, JOBS, story
 from counterfoil.api.settings import Settings
 from tests.support.harness import Log, cli
 
 
-@pytest.mark.parametrize("events", [60, 61, 62, 100, 333, 5_000, 20_011])
+@pytest.mark.parametrize("events", [91, 92, 93, 100, 333, 5_000, 20_011])
 def test_the_story_is_as_long_as_asked_and_in_order(events):
     steps = list(story(events))
-    assert 2 + len(steps) + len(JOBS) == events
+    assert 2 + len(steps) + len(JOBS) + len(CHAIN) == events
     assert steps == sorted(steps, key=lambda step: step.second)
 
 
@@ -29,7 +29,7 @@ def test_it_tells_the_whole_story_and_can_be_run_twice(tmp_path):
         codes = {code for (code,) in log.rows("SELECT DISTINCT code FROM decisions")}
         assert {"resource_out_of_scope", "task_expired", "task_not_owned", "agent_revoked", "task_not_active"} < codes
         assert log.rows("SELECT count(DISTINCT agent_id), max(time)::DATE - min(time)::DATE >= 6 FROM decisions") == [
-            [12, True]
+            [15, True]
         ]
 
 

@@ -167,4 +167,9 @@ def test_a_server_finds_old_damage_on_its_schedule_and_says_so(embedded, serve, 
     assert json.loads(sent.body)["data"]["origin"] == ORIGIN
     install(embedded, entries, embedded.checkpoint().note)
     eventually(lambda: metric(server.get("/metrics"), "verification_intact") == 1)
-    assert len(receiver.requests) == 1
+    # Putting the rows back takes several steps, and a check in between may find something else.
+    assert (
+        [one.body for one in receiver.requests].count(sent.body)
+        == sum(b"Entry 7 does" in one.body for one in receiver.requests)
+        == 1
+    )

@@ -15,6 +15,8 @@ from counterfoil.ledger.format.checkpoint import InclusionProof
 from counterfoil.ledger.format.notes import VerifierKey
 from tests.support.harness import FakeClock, Log
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 WORDS = "a customer's home address"
 
 
