@@ -22,6 +22,10 @@ hypothesis_settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("COUNTERFOIL_") and "_TEST_" not in name]:
     del os.environ[name]  # a developer's own log is never a test's target
 
+# Questions and background checks run at the lowest priority, so tests beside them at a higher one would starve them.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.nice(19)
+
 
 def require(program, found):
     if not found:

@@ -11,7 +11,7 @@ from counterfoil.ledger.format.notes import VerifierKey
 from tests.analytics.model.conftest import AGENTS, PEOPLE
 from tests.analytics.model.naive import CALLS, IMPORTS, Model
 
-pytestmark = pytest.mark.parametrize("history", [1, 2], indirect=True)
+pytestmark = pytest.mark.parametrize("history", [1, 3], indirect=True)
 TYPES = {"decisions": CALLS, "grants": ["task.issued"], "revocations": ["agent.revoked", "task.revoked"]}
 
 

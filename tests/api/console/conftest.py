@@ -37,10 +37,12 @@ def demo(tmp_path_factory):
     """`make demo`, on a short week."""
     folder = tmp_path_factory.mktemp("demo")
     running = Running(folder, ["demo", "--json", "--port", 0, "--events", 1_500, "--home", folder / "home"], None)
-    running.facts = json.loads(running.said(r"(?s)\{.*\n\}\n")[0])
-    running.log = Log(Settings(folder / "home"), running.facts)
-    yield running
-    assert running.stop() == 0
+    try:
+        running.facts = json.loads(running.said(r"(?s)\{.*\n\}\n")[0])
+        running.log = Log(Settings(folder / "home"), running.facts)
+        yield running
+    finally:
+        assert running.stop() == 0
 
 
 def sign_in(page, url, key, path="/"):

@@ -11,7 +11,7 @@ from counterfoil.api.demo.story import CULPRIT
 from infra.screenshots import pages
 from tests.api.console.conftest import Visitor, sign_in
 from tests.support.forgery import Key, resign, unprotect
-from tests.support.harness import ORIGIN, cli
+from tests.support.harness import ORIGIN, cli, eventually
 
 expect.set_options(timeout=20_000)
 MARKUP = '"><img src=x onerror=alert(1)><script>alert(2)</script>\N{RIGHT-TO-LEFT OVERRIDE}'
@@ -201,7 +201,6 @@ def test_an_entry_altered_in_the_database_fails_in_the_browser(postgres, serve, 
         damage
     ]
     expect(page.locator("#verdict.bad")).to_contain_text(re.compile(f"Verification failed.*{cause}"))
-    while not server.get("/v1/status").json()["findings"]:
-        page.wait_for_timeout(100)
+    eventually(lambda: server.get("/v1/status").json()["findings"], seconds=90)
     page.goto(f"{server.url}/reports")
     expect(page.get_by_role("alert")).to_contain_text("The log failed verification")
