@@ -202,18 +202,27 @@ def test_an_upload_from_opa_holds_1_mb_and_32_unpacked(server):
 
 @pytest.mark.parametrize(
     "member",
-    [
-        '"timestamp":"\\ud800"',
-        '"input":{"action":["\\ud800"]}',
-        '"input":{"action":' + "[" * 200_000 + "]" * 200_000 + "}",
-    ],
-    ids=["surrogate in a time", "surrogate in a list", "nesting"],
+    ['"timestamp":"\\ud800"', '"input":{"action":["\\ud800"]}'],
+    ids=["surrogate in a time", "surrogate in a list"],
 )
 def test_a_bad_record_does_not_fail_an_upload_from_opa(server, member):
     good = json.dumps(RECORDS["opa"])
     response = post(server, "opa/logs", f"[{good[:-1]},{member}}},{good}]")
     assert response.status_code == 200, response.text
     assert (response.json()["read"], response.json()["rejected"]) == (2, 1)
+
+
+def test_deep_nesting_in_an_upload_from_opa_loses_no_record_in_silence(server):
+    def upload(depth):
+        good, deep = json.dumps(RECORDS["opa"]), "[" * depth + "]" * depth
+        response = post(server, "opa/logs", f'[{good[:-1]},"input":{{"action":{deep}}}}},{good}]')
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    answer = upload(700)  # some versions of Python can take this record, and some reject it
+    assert answer["read"] == 2
+    assert answer["added"] + answer["repeated"] >= 1
+    assert "nothing after it was read" in upload(200_000)["rejections"][0]["cause"]
 
 
 def test_a_form_has_32_fields_and_128_kb_and_an_upload_64_mb(server):
