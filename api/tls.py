@@ -23,7 +23,7 @@ class Renewed:
     """A context, made again when one of its files has changed. Until the new files work, the old context stays."""
 
     def __init__(self, paths: Sequence[Path | None], make: Callable[[], ssl.SSLContext]) -> None:
-        self._paths, self._make = [path for path in paths if path], make
+        self.paths, self._make = paths, make
         self._seen, self._due = self._stamps(), time.monotonic() + LOOK_SECONDS
         self._context = make()
 
@@ -47,7 +47,7 @@ class Renewed:
     def _stamps(self) -> list[tuple[int, int]]:
         """The time of any change, so that mending a file's owner or mode counts too."""
         with suppress(OSError):
-            return [(found.st_ino, found.st_ctime_ns) for found in map(Path.stat, self._paths)]
+            return [(found.st_ino, found.st_ctime_ns) for found in map(Path.stat, filter(None, self.paths))]
         return []
 
 

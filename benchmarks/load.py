@@ -39,6 +39,7 @@ class Load(NamedTuple):
     answered: int
     rate: float
     median_ms: float
+    p99_ms: float
 
 
 def prepare(settings: Settings, rules: int = LATEST_RULES, **limits: Any) -> Calls:
@@ -131,7 +132,9 @@ def wrk(url: str, script: Path, seconds: int = SECONDS, connections: int = CONNE
         unpack_debian(["wrk"], target)
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "--latency", "-s", str(script)]
     report = subprocess.check_output([program, *options, url], text=True, env=unpacked_environment(target))
-    found = re.search(r"50%\s+([\d.]+)(us|ms|s).*?(\d+) requests in.*Requests/sec:\s+(\S+)", report, re.DOTALL)
+    found = re.search(r"(\d+) requests in.*Requests/sec:\s+(\S+)", report, re.DOTALL)
     if not found or "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(f"Some requests failed:\n{report}")
-    return Load(int(found[3]), float(found[4]), float(found[1]) * {"us": 0.001, "ms": 1, "s": 1_000}[found[2]])
+    waits = re.findall(r"(?m)^\s+(?:50|99)%\s+([\d.]+)(us|ms|s)", report)
+    median, p99 = (float(wait) * {"us": 0.001, "ms": 1, "s": 1_000}[unit] for wait, unit in waits)
+    return Load(int(found[1]), float(found[2]), median, p99)

@@ -20,6 +20,7 @@ from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.catalog import OPERATIONS, perform
 from counterfoil.api.service.core import Service
 from counterfoil.api.service.deciding import decisions
+from counterfoil.api.service.deciding.asked import asked_in
 from counterfoil.api.service.deciding.operations import Authorize
 from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
@@ -116,8 +117,8 @@ class _Player:
     async def _ask(self, service: Service, steps: list[Step]) -> None:
         outcomes: list[asyncio.Future[Outcome]] = [asyncio.Future() for _ in steps]
         for step, outcome in zip(steps, outcomes, strict=True):
-            request = partial(parse_request, Authorize, step.fields)
-            decisions.submit(service, Caller.with_key(self.keys[step.caller]), request, outcome.set_result)
+            calls = partial(asked_in, parse_request(Authorize, step.fields))
+            decisions.submit(service, Caller.with_key(self.keys[step.caller]), calls, outcome.set_result)
         for outcome in outcomes:
             (await outcome).unwrap()
 

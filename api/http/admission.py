@@ -1,8 +1,8 @@
-"""Who gets a thread and who keeps a connection, so that no caller crowds out the rest. All on the event loop."""
+"""Who gets a thread, so that no caller crowds out the rest. All on the event loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from anyio import CapacityLimiter, Semaphore, to_thread
@@ -32,9 +32,9 @@ def party_of(service: Service, caller: Caller | None) -> str:
     return key.actor if key else STRANGERS
 
 
-def note_status(service: Service, status: int, headers: wire.Headers) -> None:
+def note_status(service: Service, status: int, caller: Callable[[], Caller | None]) -> None:
     if cause := {401: "unauthenticated", 429: "throttled"}.get(status):
-        service.refuse(cause, claimed(headers))
+        service.refuse(cause, caller())
 
 
 class Threads:
@@ -52,37 +52,3 @@ class Threads:
         with self.service.fair_queue.place(party):
             async with turn:
                 return await to_thread.run_sync(work, *arguments)
-
-
-class Seated(Protocol):
-    deciding: bool
-
-    def abort(self) -> None: ...
-
-
-class Seats(Generic[T]):
-    """Open connections. When there are too many, whoever has most loses their oldest, so a new one always gets in."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self.closing = most, False
-        self._parties: dict[T, str] = {}
-        self._held: dict[str, dict[T, None]] = {}
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self._parties)
-
-    def give(self, connection: T, party: str) -> T | None:
-        """Returns the connection that must close."""
-        self.free(connection)
-        self._parties[connection] = party
-        self._held.setdefault(party, {})[connection] = None
-        if len(self._parties) <= self._most:
-            return None
-        self.free(oldest := next(iter(max(self._held.values(), key=len))))
-        return oldest
-
-    def free(self, connection: T) -> None:
-        if (party := self._parties.pop(connection, None)) is not None:
-            del self._held[party][connection]
-            if not self._held[party]:
-                del self._held[party]

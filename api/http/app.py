@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from counterfoil import __version__
 from counterfoil.api.http import authzen, opa, openapi, tlog, wire
-from counterfoil.api.http.admission import Threads, note_status
+from counterfoil.api.http.admission import Threads, claimed, note_status
 from counterfoil.api.http.metrics import Metrics
 from counterfoil.api.http.prefix import with_prefix, without_prefix
 from counterfoil.api.http.routing import Route, add_operation
@@ -85,7 +85,7 @@ def create_app(service: Service, extras: Extras) -> ASGIApp:
         scope = without_prefix(scope, prefix)
 
         async def noting(message: Message) -> None:
-            note_status(service, message.get("status", 0), scope["headers"])
+            note_status(service, message.get("status", 0), partial(claimed, scope["headers"]))
             await send(message)
 
         try:  # FastAPI has no HEAD. The server leaves the body out.

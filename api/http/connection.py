@@ -11,9 +11,8 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from counterfoil.api.http import lean, wire
-from counterfoil.api.http.admission import Seated, Seats, claimed, party_of
+from counterfoil.api.http.seats import Seated, Seats
 from counterfoil.api.service.bodies import MAX_BODY_BYTES
-from counterfoil.api.service.core import Service
 from counterfoil.api.service.fair_queue import STRANGERS
 
 MAX_HEADER_BYTES = 65_536  # with trailers and the framing of chunks
@@ -22,17 +21,17 @@ IDLE_SECONDS = 75
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, service: Service, seats: Seats[Seated], **for_uvicorn: Any) -> None:
+    def __init__(self, desk: lean.Desk, seats: Seats[Seated], **for_uvicorn: Any) -> None:
         for_uvicorn["app_state"] = {"answered": self._answered}  # which the application calls
         self._server: asyncio.Protocol = HttpToolsProtocol(**for_uvicorn)
         self._parser = httptools.HttpRequestParser(self)
         self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does: it is passed over
-        self._service, self._seats, self._party = service, seats, STRANGERS
+        self._desk, self._seats, self._party = desk, seats, STRANGERS
         self._loop = asyncio.get_running_loop()
         self._due = self._loop.time() + REQUEST_SECONDS
         self._unfinished = False  # whether a request has begun and not ended
         self._overhead = 0  # its bytes so far that are not body
-        self._body: bytes | None = None  # not None while it is kept for the lean path
+        self._body: list[bytes] | None = None  # not None while it is kept for the lean path
         self._unanswered = 0
         self._backlog = b""  # what arrived behind a decision
         self._congested = self._last = self.deciding = False
@@ -98,13 +97,14 @@ class Connection(asyncio.Protocol):
             raise ValueError("This is no proxy.")
         if parser.should_upgrade():
             return
-        if not self._party and (party := party_of(self._service, claimed(self._headers))):
+        if not self._party and (party := self._desk.party(self._headers)):
             self._party = party
             self._seats.give(self, party)
         free = not (self._unanswered or self._congested or self._seats.closing)
-        if free and (method, self._url) == lean.ROUTE and b"expect" not in dict(self._headers):
+        if free and (kind := lean.ROUTES.get((method, self._url))) and b"expect" not in dict(self._headers):
+            self._kind, self._room = kind, kind.MAX_BYTES if self._party else MAX_BODY_BYTES
             self._last = parser.get_http_version() != "1.1" or not parser.should_keep_alive()
-            self._body = b""
+            self._body = []
         else:
             self._pass_on(self._head())
         self._unanswered += 1
@@ -118,11 +118,12 @@ class Connection(asyncio.Protocol):
         self._overhead -= len(body)
         if self._body is None:
             self._pass_on(b"%x\r\n%s\r\n" % (len(body), body) if self._chunked else body)
-        elif len(body := self._body + body) <= MAX_BODY_BYTES:
-            self._body = body
+        elif len(body) <= self._room:
+            self._body.append(body)
+            self._room -= len(body)
         else:
-            self._body = None
-            self._pass_on(self._head() + body)
+            kept, self._body = self._body, None
+            self._pass_on(b"".join([self._head(), *kept, body]))
 
     def on_message_complete(self) -> None:
         if self._parser.should_upgrade():
@@ -131,7 +132,7 @@ class Connection(asyncio.Protocol):
         self._due = self._loop.time() + REQUEST_SECONDS  # for one that has begun behind it
         if body is not None:
             self.deciding = True
-            lean.authorize(self._service, self._headers, body, self._decided)
+            self._desk.decide(self._kind, self._headers, b"".join(body), self._decided)
         elif self._chunked:
             self._pass_on(b"0\r\n\r\n")
 

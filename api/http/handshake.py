@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from counterfoil.api.http.admission import Seated, Seats
+from counterfoil.api.http.seats import Seated, Seats
 from counterfoil.api.service.fair_queue import STRANGERS
 from counterfoil.api.tls import Renewed
 

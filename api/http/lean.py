@@ -1,4 +1,4 @@
-"""The one path that goes around FastAPI: ``POST /v1/authorize``, which is nearly all of the traffic.
+"""The paths that go around FastAPI: ``POST /v1/authorize`` and its batches, which are nearly all of the traffic.
 
 As a bare ASGI application it made a quarter fewer decisions a second. A request that is chunked or pipelined takes
 the operation's ordinary route.
@@ -9,43 +9,52 @@ from collections.abc import Callable
 from email.utils import formatdate
 from functools import lru_cache
 from http.client import responses
+from typing import Any, Protocol
 
 import msgspec
 
 from counterfoil.api.http import wire
-from counterfoil.api.http.admission import note_status
 from counterfoil.api.service.bodies import parse_json
-from counterfoil.api.service.core import Service
-from counterfoil.api.service.deciding import decisions
-from counterfoil.api.service.deciding.operations import Authorize
+from counterfoil.api.service.deciding.asked import Asked, answer_to, asked_in
+from counterfoil.api.service.deciding.operations import Authorize, AuthorizeBatch
 from counterfoil.api.service.validation import parse_request
-from counterfoil.ledger.write.writer import Outcome
 
-ROUTE = tuple(Authorize.ROUTE.encode().split())
+Kind = type[Authorize | AuthorizeBatch]
+Respond = Callable[[bytes], None]
+
+KINDS: tuple[Kind, ...] = (Authorize, AuthorizeBatch)
+ROUTES = {tuple(kind.ROUTE.encode().split()): kind for kind in KINDS}
+
+_encode = msgspec.json.Encoder().encode
 
 
-def authorize(service: Service, headers: wire.Headers, body: bytes, respond: Callable[[bytes], None]) -> None:
-    """Calls ``respond`` once, on the event loop."""
+class Desk(Protocol):
+    """Where a connection takes its decisions: to this process's sequencer, or to another's."""
 
-    def done(outcome: Outcome) -> None:
-        if outcome.error:
-            refusal = wire.problem_for(outcome.error, deny=True)
-            note_status(service, refusal.status_code, headers)
-            respond(response_of(refusal.status_code, refusal.raw_headers, bytes(refusal.body)))
-        else:
-            answer = msgspec.json.encode(outcome.value)
-            respond(response_of(200, wire.headers_of(answer), answer))
+    def party(self, headers: wire.Headers) -> str:
+        """Who the caller seems to be. It is a hint, for sharing out connections."""
 
-    try:
-        decisions.submit(service, wire.caller_of(headers), lambda: parse_request(Authorize, parse_json(body)), done)
-    except Exception as error:
-        done(Outcome(None, error))
+    def decide(self, kind: Kind, headers: wire.Headers, body: bytes, respond: Respond) -> None:
+        """Calls ``respond`` once, on the event loop."""
+
+
+def read_calls(kind: Kind, body: bytes) -> list[Asked]:
+    return asked_in(parse_request(kind, parse_json(body)))
+
+
+def decided(kind: Kind, decisions: list[Any]) -> bytes:
+    body = _encode(answer_to(kind, decisions))
+    return _success(int(time.time())) % (len(body), body)
 
 
 def response_of(status: int, headers: wire.Headers, body: bytes) -> bytes:
-    return b"\r\n".join([_opening(status, int(time.time())), *map(b": ".join, headers), b"", body])
+    date = formatdate(time.time(), usegmt=True)
+    opening = f"HTTP/1.1 {status} {responses[status]}\r\ndate: {date}".encode()
+    return b"\r\n".join([opening, *map(b": ".join, headers), b"", body])
 
 
-@lru_cache(8)
-def _opening(status: int, second: int) -> bytes:
-    return f"HTTP/1.1 {status} {responses[status]}\r\ndate: {formatdate(second, usegmt=True)}".encode()
+@lru_cache(1)
+def _success(second: int) -> bytes:
+    """A template that takes the body's length, and the body."""
+    headers = dict(wire.headers_of(b"")) | {b"content-length": b"%d"}
+    return response_of(200, list(headers.items()), b"%s")

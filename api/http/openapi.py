@@ -32,7 +32,7 @@ _PROBLEM = {
     "properties": {
         **dict.fromkeys(("type", "title", "code", "detail", "reason"), _TEXT),
         "status": {"type": "integer"},
-        "decision": {"const": "DENY", "description": "With `reason`, from /v1/authorize and /v1/commits"},
+        "decision": {"const": "DENY", "description": "With `reason`, from /v1/authorize, its batches and /v1/commits"},
     },
     "required": ["type", "title", "status", "code", "detail"],
 }

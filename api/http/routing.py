@@ -14,15 +14,17 @@ from fastapi.routing import APIRoute
 from counterfoil.api.http import wire
 from counterfoil.api.http.admission import Threads, claimed
 from counterfoil.api.http.openapi import described
-from counterfoil.api.service.bodies import parse_json
+from counterfoil.api.service.bodies import MAX_BODY_BYTES, parse_json
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.catalog import perform
 from counterfoil.api.service.deciding import decisions
-from counterfoil.api.service.deciding.operations import Authorize
+from counterfoil.api.service.deciding.operations import Authorize, AuthorizeBatch
 from counterfoil.api.service.operation import WARNING_HEADER, Download, Fields, Operation
 from counterfoil.api.service.validation import invalid
 from counterfoil.ledger.errors import InvalidInput, TooLarge
 from counterfoil.projections.roles import EVERYONE
+
+DECIDING = (Authorize, AuthorizeBatch)
 
 Handle = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -38,7 +40,7 @@ class Route(APIRoute):
         async def guarded(request: Request) -> Response:
             try:
                 # No quota holds up a revocation, and a decision spends its own.
-                if not (self.kind and (self.kind.URGENT or self.kind is Authorize)):
+                if not (self.kind and (self.kind.URGENT or self.kind in DECIDING)):
                     service, caller = request.app.state.threads.service, claimed(request.scope["headers"])
                     service.spend_quota(caller and service.last_known(caller))
                 return await self.answer(request, handle)
@@ -51,7 +53,7 @@ class Route(APIRoute):
         return await handle(request)
 
     def failure(self, error: Exception) -> Response:
-        return wire.problem_for(error, deny=self.path in ("/v1/authorize", "/v1/commits"))
+        return wire.problem_for(error, deny=self.path in ("/v1/authorize", "/v1/authorize/batch", "/v1/commits"))
 
 
 class _Parsed(Request):
@@ -73,9 +75,11 @@ class _OperationRoute(Route):
     async def answer(self, request: Request, handle: Handle) -> Response:
         is_open, threads = bool(self.kind and not self.kind.ROLES), request.app.state.threads
         caller = Caller() if is_open else wire.caller_of(request.scope["headers"])
+        if self.kind and self.kind.MAX_BYTES > MAX_BODY_BYTES and not threads.service.last_known(caller):
+            await threads.run(caller, threads.service.permit, caller, EVERYONE)  # before holding so much for a stranger
         try:
             try:
-                return await handle(_Parsed(request, await _fields_of(request)))
+                return await handle(_Parsed(request, await _fields_of(request, self.kind or Operation)))
             except RequestValidationError as error:
                 first = error.errors()[0]
                 raise invalid({**first, "loc": first["loc"][1:]}) from None
@@ -85,14 +89,14 @@ class _OperationRoute(Route):
             raise
 
 
-async def _fields_of(request: Request) -> Any:
+async def _fields_of(request: Request, kind: type[Operation[Any]]) -> Any:
     fields: Any = dict(request.query_params)
     if len(fields) < len(request.query_params.multi_items()):
         raise InvalidInput("A query parameter is given more than once.")
     if request.method == "POST":
         if fields:
             raise InvalidInput("This route takes its fields as a JSON body, not in the URL.")
-        fields = parse_json(await wire.read_body(request.receive) or b"{}")
+        fields = parse_json(await wire.read_body(request.receive, kind.MAX_BYTES) or b"{}")
     for name, value in request.path_params.items() if isinstance(fields, dict) else ():
         if str(fields.pop(name, value)) != value:
             raise InvalidInput(f"`{name}` differs from the one in the path.")
@@ -108,7 +112,7 @@ def add_operation(router: APIRouter, threads: Threads, kind: type[Operation[Any]
         caller = wire.caller_of(http.scope["headers"]) if kind.ROLES else Caller()
         request = kind(**in_url, **(vars(body) if body else {}))
         request.check()
-        if isinstance(request, Authorize):  # it needs no thread, and waiting for one would outlast its deadline
+        if isinstance(request, DECIDING):  # it needs no thread, and waiting for one would outlast its deadline
             return wire.reply(200, msgspec.json.encode(await decisions.submitted(threads.service, caller, request)))
         answer = await threads.run(caller, perform, threads.service, caller, request, urgent=kind.URGENT)
         if isinstance(answer, Download):

@@ -6,41 +6,29 @@ sixth more processor time for a decision. Nor does it let an application close o
 
 import asyncio
 import gc
-import resource
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import uvicorn
-
 from counterfoil.api.background.bookkeeping import keeping_books
-from counterfoil.api.http.admission import Seated, Seats
 from counterfoil.api.http.app import Extras, create_app
-from counterfoil.api.http.connection import Connection
-from counterfoil.api.http.handshake import Handshake
-from counterfoil.api.http.listening import BACKLOG, settings, stop_on_signals
+from counterfoil.api.http.desk import OwnDesk
+from counterfoil.api.http.listening import stop_on_signals
+from counterfoil.api.http.seated_server import SeatedServer, connection_limit
+from counterfoil.api.http.workers.crew import Crew
+from counterfoil.api.http.workers.messages import Orders
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.errors import Unavailable
 
-MAX_CONNECTIONS = 8_192
-SPARE_DESCRIPTORS = 256
 
-
-def _connection_limit() -> int:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MAX_CONNECTIONS + SPARE_DESCRIPTORS
-    if 0 <= soft < wanted:
-        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return max(soft - SPARE_DESCRIPTORS, soft // 4) if 0 <= soft < wanted else MAX_CONNECTIONS
-
-
-def serve(service: Service, listener: socket.socket, extras: Extras, ready: Callable[[], None]) -> None:
+def serve(
+    service: Service, listener: socket.socket, extras: Extras, ready: Callable[[], None], workers: int = 0
+) -> None:
     """``ready`` is called once the log has verified and the signing key is open."""
     service.open_keys()
-    stop_on_signals(server := _Server(service, extras))
+    stop_on_signals(server := _Server(service, extras, workers))
     ready()
     with keeping_books(service):
         service.sequencer.start(server.serve([listener])).result()
@@ -58,26 +46,31 @@ def serving(service: Service, listener: socket.socket, extras: Extras) -> Iterat
         running.result()
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, service: Service, extras: Extras) -> None:
+class _Server(SeatedServer):
+    def __init__(self, service: Service, extras: Extras, workers: int = 0) -> None:
         with suppress(Unavailable):  # `/readyz` says so until it ends
             service.sequencer.call(lambda batch: None)
-        self._seats = Seats[Seated](_connection_limit())
-
-        def protocol(**for_uvicorn: Any) -> asyncio.Protocol:
-            plain = partial(Connection, service, self._seats, **for_uvicorn)
-            return Handshake(extras.tls, self._seats, plain) if extras.tls else plain()
-
-        # The connection has its own timer, for uvicorn does not see decisions.
-        super().__init__(
-            settings(create_app(service, extras), http=protocol, backlog=BACKLOG, timeout_keep_alive=10**9)
-        )
+        app, desk, connections = create_app(service, extras), OwnDesk(service), connection_limit()
+        super().__init__(app, desk, extras.tls, connections)
+        # A front may need two descriptors for a connection, and this process one.
+        files = [str(path) if path else None for path in extras.tls.paths] if extras.tls else None
+        self._new_crew = partial(Crew, workers, desk, app, Orders(connections // max(workers, 2), files))
+        self._workers = workers
+        self._crew: Crew | None = None
         # Requests make no cycles to speak of, so the collector need not run every few of them.
         gc.freeze()
         gc.set_threshold(50_000)
 
+    def protocol(self, **for_uvicorn: Any) -> asyncio.Protocol:
+        own = partial(super().protocol, **for_uvicorn)
+        return self._crew.hand_over(own) if self._crew else own()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._workers:
+            self._crew = self._new_crew()
+            await self._crew.start()
+        await super().startup(sockets)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._seats.closing = True
-        while any(connection.deciding for connection in self._seats):  # each has its answer by the sequencer's deadline
-            await asyncio.sleep(0.01)
-        await super().shutdown(sockets)
+        crew, self._crew = self._crew, None
+        await asyncio.gather(super().shutdown(sockets), *([crew.stop()] if crew else []))

@@ -11,12 +11,14 @@ from contextlib import (
     closing,
     contextmanager,
 )
+from functools import cached_property
 from typing import Any, Self
 
 import anyio
 import anyio.to_thread
 import httpx2
 
+from counterfoil.api.sdk.batching import SINGLE, Batches
 from counterfoil.api.sdk.connection import ADMISSION, Call
 from counterfoil.api.sdk.decision import Commit
 from counterfoil.api.sdk.guarding import Lock
@@ -85,7 +87,7 @@ class Client(Methods[AbstractContextManager[Commit]]):
 
 
 class AsyncClient(Methods[AbstractAsyncContextManager[Commit]]):
-    """``Client`` for asyncio: the same calls, awaited."""
+    """``Client`` for asyncio: the same calls, awaited. Decisions that are asked for together go as one request."""
 
     _AWAITS, _POOL, _LOCK = True, httpx2.AsyncClient, anyio.Lock
 
@@ -98,7 +100,16 @@ class AsyncClient(Methods[AbstractAsyncContextManager[Commit]]):
     async def aclose(self) -> None:
         await self._http.aclose()
 
+    @cached_property
+    def _batches(self) -> Batches:
+        return Batches()
+
     async def _send(self, call: Call) -> Any:
+        if call.path == SINGLE:
+            return await self._batches.ask(call, (self._api_key, id(self._pass), self._trace()), self._send_alone)
+        return await self._send_alone(call)
+
+    async def _send_alone(self, call: Call) -> Any:
         if self._due(call):
             async with self._renewing:
                 if given := self._due(call):

@@ -30,6 +30,10 @@ ADMISSION = AdmitWorkload.ROUTE.split()[1]
 log = logging.getLogger(__name__)
 
 
+class ForeignAnswer(Unavailable):
+    status = 0
+
+
 class Call(NamedTuple):
     method: str
     path: str
@@ -105,12 +109,15 @@ class Connection:
     def _seconds(self, call: Call) -> float:
         return max(self._timeout, self._SLOW_SECONDS) if call.slow else self._timeout
 
+    def _trace(self) -> str | None:
+        return self._traceparent or _current_span()
+
     def _request(self, call: Call) -> httpx2.Request:
         # Nothing is decompressed, so that a limit on what is received is a limit on memory.
         headers = {"content-type": "application/json", "accept-encoding": "identity"}
         api_key = self._pass.api_key if self._pass else self._api_key
         headers |= {"authorization": f"Bearer {api_key}"} if api_key else {}
-        headers |= {"traceparent": traceparent} if (traceparent := self._traceparent or _current_span()) else {}
+        headers |= {"traceparent": traceparent} if (traceparent := self._trace()) else {}
         self._tls.refresh()
         headers |= {"idempotency-key": call.idempotency_key} if call.idempotency_key else {}
         extensions = {"timeout": httpx2.Timeout(self._seconds(call), connect=self._timeout).as_dict()}
@@ -135,8 +142,11 @@ class Connection:
                 return answer
             raise error_from(str(answer["code"]), str(answer["detail"]))
         except (ValueError, KeyError, RecursionError):
-            status = response.status_code
-            raise Unavailable(f"{self._url} gave an answer (HTTP {status}) that is not Counterfoil's.") from None
+            foreign = ForeignAnswer(
+                f"{self._url} gave an answer (HTTP {response.status_code}) that is not Counterfoil's."
+            )
+            foreign.status = response.status_code
+            raise foreign from None
 
     def _grow(self, body: bytearray, chunk: bytes) -> None:
         body += chunk

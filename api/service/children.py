@@ -4,19 +4,21 @@ import os
 import subprocess
 import sys
 import threading
+from typing import Any
 from weakref import WeakSet
 
 from counterfoil.api.variables import Variable
 
 # As `-m` does, but without searching the modules for cycles again and again while they load.
 _RUN = "import gc, runpy, sys; gc.set_threshold(50_000); runpy.run_module(sys.argv.pop(1), None, '__main__', True)"
+_PIPES = subprocess.PIPE, subprocess.PIPE
 
 
-def start_child(module: str, *arguments: str) -> "subprocess.Popen[bytes]":
+def start_child(module: str, *arguments: str, pipes: tuple[Any, Any] = _PIPES) -> "subprocess.Popen[bytes]":
     environment = {name: value for name, value in os.environ.items() if not name.startswith("COUNTERFOIL_")}
     environment |= {name: os.environ[name] for name in [str(Variable.LOG_FORMAT)] if name in os.environ}
     command = [sys.executable, "-P", "-c", _RUN, f"counterfoil.api.{module}", *arguments]
-    return subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    return subprocess.Popen(command, 0, stdin=pipes[0], stdout=pipes[1], env=environment)
 
 
 class Workers:

@@ -9,8 +9,6 @@ from contextlib import closing, suppress
 from functools import cached_property, singledispatch
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import msgspec
-
 from counterfoil.api.service import seconding
 from counterfoil.api.service.addresses import warnings_of
 from counterfoil.api.service.callers import Actor, Caller
@@ -20,7 +18,8 @@ from counterfoil.api.service.fair_queue import FairQueue
 from counterfoil.api.service.idempotency import Retry
 from counterfoil.api.service.operation import Change, Operation, Signed
 from counterfoil.api.service.quotas import Quotas
-from counterfoil.api.service.redaction import redact
+from counterfoil.api.service.recent_lookups import RecentLookups
+from counterfoil.api.service.redaction import private_part as private_part
 from counterfoil.api.service.refusals import Refusals
 from counterfoil.api.service.spool import Spool
 from counterfoil.api.settings import Settings
@@ -169,9 +168,9 @@ class Service:
 
         return Issuers()
 
-    def spend_quota(self, key: ApiKey | None) -> None:
+    def spend_quota(self, key: ApiKey | None, calls: int = 1, paid: int = 0) -> None:
         if key and key.quota:
-            self.quotas.spend(key.key_id, key.quota, time.monotonic())
+            self.quotas.spend(key.key_id, key.quota, time.monotonic(), calls, paid)
 
     def signer(self) -> Signer:
         """The key in force."""
@@ -185,15 +184,10 @@ class Service:
     def last_known(self, caller: Caller) -> ApiKey | None:
         """The caller's key, if it worked when this server last looked. It is a hint, and grants nothing."""
         follower = self.sequencer.writer.follower
-        key = follower.state.keys.get(caller.key_id)
-        return (
-            key
-            if key
-            and key.works_at(follower.chain.time)
-            and caller.matches(follower.state)
-            and not caller.lapsed_at(follower.state, follower.chain.time)
-            else None
-        )
+        state, time = follower.state, follower.chain.time
+        key = state.keys.get(caller.key_id)
+        works = key and key.works_at(time) and caller.matches(state)
+        return key if works and not (state.passes and caller.lapsed_at(state, time)) else None
 
     def is_responder(self, caller: Caller) -> bool:
         """A hint too, for letting a revocation or a lock go first."""
@@ -302,8 +296,9 @@ class Service:
         return Writer(Follower(store, self.home, State(store.lookup), True), self._clock, reopen)
 
     def _follow(self, store: Store) -> Follower[State]:
+        recent = RecentLookups(store.lookup)
         try:
-            follower = Follower(store, self.home, State(store.lookup))
+            follower = Follower(store, self.home, State(recent.find, recent.forget))
         except Tampered:
             object_if_ahead(store, self.home)
             raise
@@ -311,6 +306,7 @@ class Service:
             log.warning("The lookups table lacks rows. Filling it again from the log.")
             store.put_lookups({Lookup.ENDED_TASK + ended: b""})  # in case it is there but damaged
             refill_lookups(store, self.home)
+            recent.forget(Lookup.ENDED_TASK + ended)
         return follower
 
 
@@ -326,8 +322,3 @@ def handles(kind: type[Operation[T]]) -> Callable[[Handler[T]], Handler[T]]:
 
 def signed(recorded: Recorded) -> Signed:
     return {"seq": recorded.event.seq, "entry": recorded.entry.decode()}
-
-
-def private_part(**members: Any) -> bytes | None:
-    present = {name: redact(value) for name, value in members.items() if value}
-    return msgspec.json.encode(present) if present else None

@@ -18,18 +18,18 @@ class FairQueue:
         self._free = places
         self._held: dict[str, int] = {}
 
-    def take(self, caller: str) -> None:
+    def take(self, caller: str, places: int = 1) -> None:
         held = self._held.get(caller, 0)
-        if 3 * held >= self._free:
+        if 3 * (held + places - 1) >= self._free:
             if held:
                 raise Throttled(f"{held:,} of your requests are already waiting. Send fewer at once.")
             raise Overloaded("Too many requests are already waiting. Try again in a second.")
-        self._held[caller] = held + 1
-        self._free -= 1
+        self._held[caller] = held + places
+        self._free -= places
 
-    def give_back(self, caller: str) -> None:
-        self._free += 1
-        if held := self._held.pop(caller) - 1:
+    def give_back(self, caller: str, places: int = 1) -> None:
+        self._free += places
+        if held := self._held.pop(caller) - places:
             self._held[caller] = held
 
     @contextmanager

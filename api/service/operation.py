@@ -16,6 +16,7 @@ from annotated_types import Interval, Len
 from typing_extensions import TypedDict
 
 from counterfoil.analytics.answers import About
+from counterfoil.api.service.bodies import MAX_BODY_BYTES
 from counterfoil.api.service.redaction import holds_credential
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import MAX_SAFE_INTEGER, Json
@@ -110,6 +111,7 @@ class Operation(Fields, Generic[A]):
     BY_REVOKED: ClassVar[bool] = False  # whether a revoked agent still may
     URGENT: ClassVar[bool] = False  # whether it goes ahead of all that is waiting
     SLOW: ClassVar[bool] = False  # whether it may read the whole log
+    MAX_BYTES: ClassVar[int] = MAX_BODY_BYTES  # of its body
     NAMED: ClassVar[bool] = True  # whether staff get its answer with names in the place of pseudonyms
 
     def __init_subclass__(cls, route: str = "", status: int = 200, name: str = "") -> None:

@@ -12,9 +12,12 @@ class Quotas:
     def __init__(self) -> None:
         self._full_at: dict[str, float] = {}
 
-    def spend(self, key_id: str, quota: Rate, now: float) -> None:
+    def spend(self, key_id: str, quota: Rate, now: float, calls: int = 1, paid: int = 0) -> None:
+        """A batch has ``paid`` for one of its ``calls`` before it is read."""
+        if calls > quota.calls:
+            raise Throttled(f"This key's quota is {quota}, so a batch of {calls} can never fit. Send smaller ones.")
         each = quota.seconds / quota.calls
-        full_at = min(max(self._full_at.get(key_id, now), now), now + quota.seconds) + each
+        full_at = min(max(self._full_at.get(key_id, now), now), now + quota.seconds) + each * (calls - paid)
         if (wait := full_at - now - quota.seconds) > 1e-6:
             refusal = Throttled(f"This key's quota is {quota}. Try again in {math.ceil(wait):,} s.")
             refusal.seconds = math.ceil(wait)

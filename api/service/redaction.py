@@ -7,6 +7,8 @@ Every pattern runs in linear time: none backtracks, and none that can fail late 
 import re
 from typing import Any
 
+import msgspec
+
 REDACTED = "[redacted]"
 
 _SHAPES = re.compile(
@@ -58,3 +60,8 @@ def redact(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [redact(item) for item in value]
     return value
+
+
+def private_part(**members: Any) -> bytes | None:
+    present = {name: redact(value) for name, value in members.items() if value}
+    return msgspec.json.encode(present) if present else None

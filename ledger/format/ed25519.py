@@ -4,7 +4,7 @@ cryptography is the rule. libsodium takes half of its time, so it is used where 
 The light client checks only entries, and is installed without cryptography.
 """
 
-from nacl.bindings import crypto_sign_open
+from nacl.bindings import crypto_sign, crypto_sign_open
 from nacl.exceptions import BadSignatureError
 
 SIGNATURE_BYTES = 64
@@ -34,3 +34,8 @@ def verifies_quickly(public_key: bytes, message: bytes, signature: bytes) -> boo
         return len(signature) == SIGNATURE_BYTES and crypto_sign_open(signature + message, public_key) == message
     except BadSignatureError:
         return False
+
+
+def sign_quickly(message: bytes, secret: bytes) -> bytes:
+    """``secret`` is the seed and then the public key."""
+    return crypto_sign(message, secret)[:SIGNATURE_BYTES]

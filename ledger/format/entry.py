@@ -66,14 +66,23 @@ class Draft(NamedTuple):
     erases: Sequence[int] = ()  # private parts to delete in the same commit
 
 
+class Salted(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A private part before its event has a place."""
+
+    salt: bytes
+    part: bytes
+    digest: str
+
+    @classmethod
+    def of(cls, part: bytes) -> "Salted":
+        salt = os.urandom(SALT_BYTES)
+        return cls(salt, part, sha256(salt + part).hexdigest())
+
+
 class PrivatePart(NamedTuple):
     seq: int
     salt: bytes
     part: bytes
-
-    @classmethod
-    def salted(cls, seq: int, part: bytes) -> "PrivatePart":
-        return cls(seq, os.urandom(SALT_BYTES), part)
 
     @property
     def digest(self) -> str:
@@ -102,7 +111,8 @@ def encode_event(event: Event) -> bytes:
 
 def seal_all(bodies: Sequence[bytes], signer: Signer) -> list[bytes]:
     """Sign encoded events, and make them entries."""
-    signatures = signer.sign_all([_signed_message(body, FORMAT_VERSION) for body in bodies])
+    context = _signed_message(b"", FORMAT_VERSION)
+    signatures = signer.sign_all([context + body for body in bodies])
     return [
         b"".join((_OPENING, body, _BEFORE_SIGNATURE, binascii.b2a_base64(signature, newline=False), _CLOSING))
         for body, signature in zip(bodies, signatures, strict=True)

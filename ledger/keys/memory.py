@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from nacl.bindings import crypto_sign
 
-from counterfoil.ledger.format.ed25519 import SIGNATURE_BYTES
+from counterfoil.ledger.format.ed25519 import sign_quickly
 from counterfoil.ledger.format.notes import VerifierKey
 
 SHARED_FROM_MESSAGES = 16
@@ -18,7 +17,7 @@ class SeedSigner:
     def __init__(self, origin: str, seed: bytes) -> None:
         self._private = Ed25519PrivateKey.from_private_bytes(seed)
         self.key = VerifierKey(origin, self._private.public_key().public_bytes_raw())
-        self._for_libsodium = seed + self.key.public_key
+        self.secret = seed + self.key.public_key
 
     def sign(self, message: bytes) -> bytes:
         return self._private.sign(message)
@@ -32,7 +31,7 @@ class SeedSigner:
 
         def work() -> None:
             for index, message in unsigned:
-                signatures[index] = crypto_sign(message, self._for_libsodium)[:SIGNATURE_BYTES]
+                signatures[index] = sign_quickly(message, self.secret)
 
         helping = _second_thread.submit(work) if len(messages) >= SHARED_FROM_MESSAGES else None
         work()

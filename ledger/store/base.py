@@ -12,6 +12,7 @@ from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import PrivatePart
 from counterfoil.ledger.format.lookups import Lookup
 from counterfoil.ledger.format.merkle import HASH_BYTES
+from counterfoil.ledger.format.packing import unpack
 from counterfoil.ledger.format.tiles import TILE_WIDTH, HashRun, Tile
 from counterfoil.ledger.store.cold.tier import ColdTier
 
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from sqlalchemy import Engine
 
 # Alembic's revisions, oldest first. Listed here so that opening a store need not import Alembic.
-# Each of them can be used as it is: offloading needs the second, and migrates by itself.
-REVISIONS = ("0001", "0002")
+# Each of them can be used as it is: offloading needs the second, and migrates by itself. The third packs decisions.
+REVISIONS = ("0001", "0002", "0003")
 VERSION_TABLE = "counterfoil_version"
 PAGE_ROWS = 1_000
 MAX_CLOCK_SKEW_SECONDS = 10
@@ -186,7 +187,7 @@ class Store(ABC):
         while start < end:
             high = min(start + PAGE_ROWS, end)
             rows = self.rows("SELECT entry FROM entries WHERE seq >= ? AND seq < ? ORDER BY seq", (start, high))
-            page = [entry if type(entry) is bytes else _as_bytes(entry) for (entry,) in rows]
+            page = [unpack(entry if type(entry) is bytes else _as_bytes(entry)) for (entry,) in rows]
             if len(page) < high - start and (cold := self.cold.entries(start, end)):
                 page, high = cold, start + len(cold)
             yield from page
@@ -204,7 +205,7 @@ class Store(ABC):
     def hot_entries_at(self, seqs: Sequence[int]) -> dict[int, bytes]:
         listed = ", ".join(f"{seq:d}" for seq in seqs)
         rows = self.rows(f"SELECT seq, entry FROM entries WHERE seq IN ({listed})") if seqs else []
-        return {seq: _as_bytes(entry) for seq, entry in rows}
+        return {seq: unpack(_as_bytes(entry)) for seq, entry in rows}
 
     def hashes(self, level: int, start: int, end: int) -> bytes:
         """The stored hashes [start, end) of a tile level. ``start`` must begin a tile."""

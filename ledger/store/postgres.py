@@ -21,9 +21,11 @@ from psycopg.pq import Format
 
 from counterfoil.ledger.errors import InvalidInput, StoreAway, StoreFailure
 from counterfoil.ledger.format.lookups import Lookup
+from counterfoil.ledger.format.packing import pack
 from counterfoil.ledger.store import partitions
 from counterfoil.ledger.store.base import (
     MAX_CLOCK_SKEW_SECONDS,
+    REVISIONS,
     VERSION_TABLE,
     AppendBatch,
     Head,
@@ -130,6 +132,7 @@ class PostgresStore(Store):
         self._connection: Link | None = None
         self._leader: Link | None = None  # through a pooler, whose open transaction holds the locks of `_leads`
         self._in_transaction = False
+        self._revision: str | None = None
         self._page = 0  # where the head's row was last seen
         self._locked_row: str | None = None  # its ctid, under a lock that the next append ends
 
@@ -164,7 +167,7 @@ class PostgresStore(Store):
         new = batch.checkpoint
         levels, starts, hashes = zip(*batch.runs, strict=True)
         arrays: dict[str, list[object]] = {
-            "entries": [_Blobs(batch.entries)],
+            "entries": [_Blobs(map(pack, batch.entries) if self._packs() else batch.entries)],
             "runs": [_numbers(levels), _numbers(starts), _Blobs(hashes)],
         }
         if batch.private_parts:
@@ -260,6 +263,12 @@ class PostgresStore(Store):
     def _enter_schema(self) -> str:
         """For the length of a transaction."""
         return f'SET LOCAL search_path = "{self._schema}"' if self._schema else "SELECT"
+
+    def _packs(self) -> bool:
+        """Asked once, so after a migration a server begins to pack when it is next started."""
+        if self._revision is None:
+            self._revision = self.revision()
+        return self._revision not in REVISIONS[:2]
 
     def _find_head(self, *more: str, lock: bool = False) -> list[Row]:
         """The head's row, if there is one, and then a row for each query in ``more``."""

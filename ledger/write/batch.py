@@ -1,7 +1,6 @@
 """A batch in the making: events are chained and folded into state as they come, and signed together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from typing import Generic, TypeVar
@@ -19,6 +18,7 @@ from counterfoil.ledger.format.entry import (
     Draft,
     Event,
     PrivatePart,
+    Salted,
     encode_event,
     seal_all,
 )
@@ -34,8 +34,7 @@ from counterfoil.ledger.write.follower import S
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Recorded:
+class Recorded(msgspec.Struct, gc=False):
     event: Event
     entry: bytes = b""  # a batch is signed at its end, so a command must not read this
 
@@ -49,7 +48,7 @@ class Batch(Generic[S]):
         self.chain = chain.copy()  # its tree lacks the events that are not yet signed
         self.recorded: list[Recorded] = []
         self.must_deliver: list[int] = []
-        self._base = chain
+        self._base, self._first_seq = chain, chain.size
         self._keyring = keyring
         self._unsigned: list[bytes] = []
         self._runs = RunCollector()
@@ -58,7 +57,7 @@ class Batch(Generic[S]):
 
     @property
     def next_seq(self) -> int:
-        return self._base.size + len(self.recorded)
+        return self._first_seq + len(self.recorded)
 
     def set_time(self, now: datetime) -> None:
         time = format_time(now)
@@ -70,19 +69,29 @@ class Batch(Generic[S]):
 
     def append(self, actor: str, draft: Draft, first_key: VerifierKey | None = None) -> Recorded:
         """``first_key`` is given for event 0 alone, before which no key is in force."""
-        chain, seq = self.chain, self._base.size + len(self.recorded)
-        key = first_key or chain.key
-        private = None if draft.private is None else PrivatePart.salted(seq, draft.private)
+        key = first_key or self.chain.key
+        private = None if draft.private is None else Salted.of(draft.private)
+        recorded = self.append_encoded(actor, draft.type, canonical(draft.data), private, draft.must_deliver, key)
+        self._erased += draft.erases
+        if draft.type in (LOG_CREATED, KEY_ROTATED):
+            self._sign(self._keyring.signer_for(key))  # the next event needs the key that this one names
+        return recorded
+
+    def append_encoded(
+        self, actor: str, kind: str, data: bytes, private: Salted | None, must_deliver: bool, key: VerifierKey
+    ) -> Recorded:
+        """For ``data`` that is canonical already, of an event that names no key and erases nothing."""
+        chain, seq = self.chain, self._first_seq + len(self.recorded)
         event = Event(
             v=FORMAT_VERSION,
             log=key.name,
             seq=seq,
             prev=chain.prev,
             time=self.time,
-            type=draft.type,
+            type=kind,
             actor=actor,
             key=key.id,
-            data=msgspec.Raw(canonical(draft.data)),
+            data=msgspec.Raw(data),
             private=private.digest if private else None,
         )
         body = encode_event(event)
@@ -91,12 +100,9 @@ class Batch(Generic[S]):
         chain.prev = sha256(body).hexdigest()
         self.state.apply(event)  # from the bytes to be signed, so live state is the same fold as a replay
         if private:
-            self._private_parts.append(private)
-        self._erased += draft.erases
-        if draft.must_deliver:
+            self._private_parts.append(PrivatePart(seq, private.salt, private.part))
+        if must_deliver:
             self.must_deliver.append(seq)
-        if draft.type in (LOG_CREATED, KEY_ROTATED):
-            self._sign(self._keyring.signer_for(key))  # the next event needs the key that this one names
         return recorded
 
     def signer(self) -> Signer:

@@ -48,10 +48,10 @@ log = logging.getLogger(__name__)
 class _Ticket:
     """A waiting command. Its batch or its deadline answers it, whichever comes first."""
 
-    __slots__ = ("command", "deadline", "deliver")
+    __slots__ = ("command", "deadline", "deliver", "events")
 
-    def __init__(self, command: Callable[[Any], Any], deliver: Deliver, deadline: float) -> None:
-        self.command, self.deadline = command, deadline
+    def __init__(self, command: Callable[[Any], Any], deliver: Deliver, deadline: float, events: int) -> None:
+        self.command, self.deadline, self.events = command, deadline, events
         self.deliver: Deliver | None = deliver
 
     def answer(self, outcome: Outcome) -> bool:
@@ -60,6 +60,8 @@ class _Ticket:
             return False
         try:
             deliver(outcome)
+        except ConnectionError:  # whoever was to pass it on has ended
+            return False
         except Exception:
             log.exception("An answer could not be sent.")
             return False
@@ -108,15 +110,18 @@ class Sequencer(Generic[S]):
 
     # On the loop
 
-    def submit(self, command: Command[S, Any], deliver: Deliver, *, urgent: bool = False) -> None:
-        """``deliver`` is called exactly once, by the deadline. Urgent commands have a queue that goes first."""
+    def submit(self, command: Command[S, Any], deliver: Deliver, *, urgent: bool = False, events: int = 1) -> None:
+        """``deliver`` is called exactly once, by the deadline. Urgent commands have a queue that goes first.
+
+        A command that records many ``events`` says so, and then counts as that many towards a full batch.
+        """
         queue = self._urgent if urgent else self._queue
         if self._closed:
             deliver(Outcome(None, Unavailable("The server is stopping.")))
         elif len(queue) >= MAX_WAITING:
             deliver(Outcome(None, Overloaded(f"{MAX_WAITING:,} requests are already waiting. Try again in a second.")))
         else:
-            queue.append(_Ticket(command, deliver, time.monotonic() + self._deadline_seconds))
+            queue.append(_Ticket(command, deliver, time.monotonic() + self._deadline_seconds, events))
             self._wake.set()
 
     async def call_async(self, command: Command[S, T], *, urgent: bool = False) -> T:
@@ -157,7 +162,11 @@ class Sequencer(Generic[S]):
         self.writer.close()
 
     def _commit(self) -> None:
-        tickets = self._running = [(self._urgent or self._queue).popleft() for _ in range(min(self.waiting, MAX_BATCH))]
+        tickets, room = list[_Ticket](), MAX_BATCH
+        while room > 0 and (queue := self._urgent or self._queue):
+            tickets.append(ticket := queue.popleft())
+            room -= ticket.events
+        self._running = tickets
         outcomes = self._guarded(lambda: self.writer.run([ticket.command for ticket in tickets]))
         if outcomes is None:
             # Each caller gets an exception of its own, since raising one adds to its traceback.

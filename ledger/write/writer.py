@@ -19,6 +19,7 @@ from counterfoil.ledger.fibre import off_loop
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import SYSTEM_ACTOR, UNDELIVERED, Draft
 from counterfoil.ledger.format.times import Clock, system_clock
+from counterfoil.ledger.keys.keyring import Keyring
 from counterfoil.ledger.store import AppendBatch, Head
 from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
 from counterfoil.ledger.write.batch import Batch, Command
@@ -64,6 +65,7 @@ class Writer(Generic[S]):
     ) -> None:
         self.follower, self.reopen = follower, reopen
         self.attendance = Attendance(follower.store, follower.home)
+        self.keyring: Keyring = follower.home.keyring
         self.is_staying = False
         self.commits = 0
         self.conflicts = 0
@@ -245,7 +247,7 @@ class Writer(Generic[S]):
 
     def _begin(self) -> Batch[S]:
         follower = self.follower
-        batch = Batch(follower.chain, follower.state, follower.home.keyring)
+        batch = Batch(follower.chain, follower.state, self.keyring)
         follower.state.begin()
         if self._clock is system_clock:
             self._began = self._clock()

@@ -93,7 +93,7 @@ def _evidence(deployment):
     topic = Kafka(deployment.broker.address)
     topic.topic = deployment.topic
     with psycopg.connect(deployment.database) as connection:
-        hot = {seq: entry.decode() for seq, entry in connection.execute("SELECT seq, entry FROM entries")}
+        hot = {seq: entry.decode() for seq, entry in connection.execute("SELECT seq, unpacked(entry) FROM entries")}
     earlier = {seq: entry for seq, entry in deployment.entries.items() if seq < min(hot)}
     entries = [entry for _, entry in sorted((earlier | hot).items())]
     mirrored = [entry.decode() for entry in copy_of(deployment.mirror.home).entries()]

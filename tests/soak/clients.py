@@ -94,7 +94,17 @@ class Clients:
                 call = {"agent_id": agent_id, "task_id": task_id, "resource": f"doc:{next(self._ids)}"}
                 call["action"] = "doc.read" if chance.random() < 0.9 else "doc.delete"
                 server = chance.choice(self._deployment.servers)
-                self._post(server, "/v1/authorize", call, {"Authorization": f"Bearer {key}"})
+                ask = self._post if chance.random() < 0.8 else self._post_with_another
+                ask(server, "/v1/authorize", call, {"Authorization": f"Bearer {key}"})
+
+    def _post_with_another(self, server, path, call, headers):
+        """As a batch, whose answers are kept as if each had come alone. A refusal is one answer."""
+        calls, sent = [call, {**call, "resource": f"doc:{next(self._ids)}"}], time.monotonic()
+        status, text = _exchange(server, "POST", f"{path}/batch", json.dumps({"requests": calls}).encode(), headers)
+        if text:
+            when = {"sent": sent, "answered": time.monotonic(), "server": server.name, "path": path, "status": status}
+            for one, answer in zip(calls, (whole := json.loads(text)).get("decisions", [whole]), strict=False):
+                self.history.append({**when, "request": one, "answer": answer})
 
     def _watch(self, chance):
         while not self._stop.wait(0.1):

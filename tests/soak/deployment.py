@@ -1,4 +1,4 @@
-"""The parts under test, each a real process. The servers have separate homes, and `b` has TLS and a pooler."""
+"""The parts under test, each a real process. The servers have separate homes. `a` has workers, `b` TLS and a pooler."""
 
 import json
 import os
@@ -108,7 +108,7 @@ class Deployment:
             url = self.database.replace(f":{cluster.port}/", f":{wire.port}/")
             settings = {"COUNTERFOIL_DATABASE_URL": url, "SOAK_BUG": bug or "", **self.kafka, **self.cold, **outside}
             tls = ssl.create_default_context(cafile=self.authority.path) if name == "b" else None
-            settings |= {"COUNTERFOIL_TLS_CERT": str(self.certificate)} if tls else {}
+            settings |= {"COUNTERFOIL_TLS_CERT": str(self.certificate)} if tls else {"COUNTERFOIL_WORKERS": "2"}
             self.servers.append(Part(name, folder, ["serve"], settings, tls))
             self.servers[-1].wire = wire
         self.mirror = Part("mirror", folder, ["mirror", "--key", self.verifier_key], self.kafka)

@@ -83,9 +83,32 @@ def jump_clock(server, deployment, chance):
 
 
 def kill_relay(server, deployment, chance):
-    for child in server.process.children():
+    for child in set(server.process.children()) - set(_workers(server, "")):
         with suppress(psutil.NoSuchProcess):
             child.kill()
+
+
+def _workers(server, kind):
+    found = []
+    for child in server.process.children():
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * (f".workers.{kind}" in " ".join(child.cmdline()))
+    return found
+
+
+def strike_workers(kind, number, server, deployment, chance):
+    """One of them or all. Half of the time it is just after a commit was sent, while answers are owed."""
+    workers = until(partial(_workers, server, kind), f"{server.name} has a {kind} process")
+    struck = chance.sample(workers, chance.randint(1, len(workers)))
+
+    def strike(number=number):
+        for worker in struck:
+            with suppress(psutil.NoSuchProcess):
+                worker.send_signal(number)
+
+    _after_commit(server, strike) if chance.random() < 0.5 else strike()
+    linger(chance)
+    strike(signal.SIGCONT)
 
 
 def kill_postgres(deployment, chance):
@@ -313,4 +336,7 @@ def catalogue(deployment):
     for part in (*deployment.servers, deployment.mirror):
         for fault in (kill, pause, fill_disk, *(wired if part.wire else ())):
             faults[f"{fault.__name__}:{part.name}"] = part.name, partial(fault, part)
+    for kind in ("front", "signer"):
+        for verb, number in {"kill": signal.SIGKILL, "pause": signal.SIGSTOP}.items():
+            faults[f"{verb}_{kind}:a"] = "a", partial(strike_workers, kind, number, deployment.servers[0])
     return faults

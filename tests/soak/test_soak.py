@@ -12,6 +12,7 @@ from tests.soak import campaign, checker
 STEPS = [
     ["cut_after_commit:a", "kill:mirror"],
     ["stall_after_commit:b", "fill_disk:a"],
+    ["kill_front:a"],
     ["rotate_key"],
     ["kill_after_commit:a", "jump_clock:b"],
     ["fill_postgres_disk", "pause_kafka"],

@@ -29,6 +29,7 @@ from counterfoil.api.service.operation import Download
 from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.notes import VerifierKey
+from counterfoil.ledger.format.packing import unpack
 from counterfoil.ledger.format.times import system_clock
 from counterfoil.ledger.verify.sources import StoreSource
 
@@ -119,7 +120,7 @@ class Log:
         return key
 
     def entries(self):
-        return [bytes(entry) for (entry,) in self.sql("SELECT entry FROM entries ORDER BY seq")]
+        return [unpack(bytes(entry)) for (entry,) in self.sql("SELECT entry FROM entries ORDER BY seq")]
 
     def events(self, kind=None):
         events = [json.loads(entry)["event"] for entry in self.entries()]

@@ -35,6 +35,8 @@ from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
 from counterfoil.projections.state import rebuild as rebuilding
 
+MAX_WORKERS = 64
+
 
 @click.command()
 @click.option("--origin", required=True, metavar="NAME", help="The log's name, such as ledger.example.com/prod.")
@@ -68,6 +70,12 @@ def show_created(run: Invocation, made: issuing.Created, *remarks: str) -> None:
 @click.command()
 @host_option
 @click.option("--port", type=PORT, default=DEFAULT_PORT, show_default=True, help="0 picks a free one.")
+@setting(
+    "--workers",
+    type=click.IntRange(0, MAX_WORKERS),
+    metavar="N",
+    help="Read, sign and answer in N pairs of other processes. Try half of the cores. Default: 0",
+)
 @tls_options
 @max_task_ttl_option
 @kafka_options
@@ -101,6 +109,7 @@ def serve(
     run: Invocation,
     host: str,
     port: int,
+    workers: int | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     tls_client_ca: Path | None,
@@ -159,7 +168,7 @@ def serve(
         running.enter_context(watching(service, channels, console.url))
         running.enter_context(retaining(service, retain_every or DEFAULT_RETAIN_SECONDS, keys, quorum))
         running.enter_context(stamping(service, stampers, stamp_every or DEFAULT_STAMP_SECONDS, bool(duties.witnesses)))
-        server.serve(service, listener, Console(service, console).extras(tls=tls), ready)
+        server.serve(service, listener, Console(service, console).extras(tls=tls), ready, workers or 0)
 
 
 @click.command()

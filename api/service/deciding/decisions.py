@@ -1,20 +1,31 @@
 """Deciding a call and recording it, as one command."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from counterfoil.api.service.callers import Caller
-from counterfoil.api.service.core import Service, handles, private_part
-from counterfoil.api.service.deciding.operations import AboutCall, Authorize, Decided, Outlook, Prospects
+from counterfoil.api.service.callers import Actor, Caller
+from counterfoil.api.service.core import Service, handles
+from counterfoil.api.service.deciding.asked import Asked, answer_to, asked_in
+from counterfoil.api.service.deciding.operations import (
+    AboutCall,
+    Authorize,
+    AuthorizeBatch,
+    Decided,
+    Outlook,
+    Prospects,
+)
 from counterfoil.api.service.fair_queue import STRANGERS
-from counterfoil.api.service.redaction import holds_credential, redact_text
+from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import CounterfoilError, Overloaded, Tampered, Unavailable
+from counterfoil.ledger.format.canonical import canonical
 from counterfoil.ledger.format.times import now
-from counterfoil.ledger.write.batch import Batch, Command, Recorded
+from counterfoil.ledger.write.batch import Batch, Recorded
 from counterfoil.ledger.write.sequencer import Deliver
 from counterfoil.ledger.write.writer import Outcome
 from counterfoil.projections.events.deciding import DecisionMade
@@ -24,20 +35,27 @@ from counterfoil.projections.rules.branches import Branches, branches_of
 from counterfoil.projections.rules.choosing import NO_TASK, task_for
 from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling
 from counterfoil.projections.rules.v2.checks import AnyRuling, Excused, permitted
-from counterfoil.projections.rules.v2.entitlement import require_rules
+from counterfoil.projections.rules.v2.entitlement import require_rules, require_within
 from counterfoil.projections.rules.v2.observing import excused
 from counterfoil.projections.rules.versions import decide
+from counterfoil.projections.state.agents import ApiKey
 from counterfoil.projections.state.live import State
 from counterfoil.projections.state.tasks import line_of
 
-Call = AboutCall[Any]
+Call = AboutCall[Any] | Asked
+Ruled = tuple[AnyRuling, Recorded]
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-@handles(Authorize)
-def authorize(service: Service, caller: Caller, request: Authorize) -> Decided:
+@handles(Authorize)  # type: ignore[arg-type]
+@handles(AuthorizeBatch)
+def authorize(service: Service, caller: Caller, request: Authorize | AuthorizeBatch) -> Any:
     service.prepare_to_sign(caller)
-    with spooling(service, caller, [request]):
-        return _answer(*service.sequencer.call(_command(caller, request)))
+    calls = asked_in(request)
+    with spooling(service, caller, calls):
+        ruled = service.sequencer.call(partial(_decide_all, caller, calls))
+    return answer_to(type(request), [_answer(*one) for one in ruled])
 
 
 def authorize_in_turn(
@@ -47,13 +65,14 @@ def authorize_in_turn(
 
     A call under ``NO_TASK`` is decided under one of its agent's.
     """
-    commands = [call and _command(caller, call, call.task_id == NO_TASK) for call in calls]
+    asked = [Asked.of(call) if call else None for call in calls]
 
-    def command(batch: Batch[State]) -> list[tuple[AnyRuling, Recorded] | None]:
-        caller.identify(batch, Authorize.ROLES, revoked_agent_too=True)
-        made = []
-        for one in commands:
-            made.append(ruled := one(batch) if one else None)
+    def command(batch: Batch[State]) -> list[Ruled | None]:
+        actor, made = _admit(caller, filter(None, asked), batch), []
+        for one in asked:
+            made.append(
+                ruled := _decide(batch, actor, one, caller.traceparent, one.task_id == NO_TASK) if one else None
+            )
             if stop_at == (ruled[0].decision if ruled else "DENY"):
                 break
         return made
@@ -105,42 +124,52 @@ def outlook(service: Service, caller: Caller, request: Outlook) -> Prospects:
     return service.sequencer.call(look)
 
 
-def submit(service: Service, caller: Caller, read_request: Callable[[], Authorize], deliver: Deliver) -> None:
-    """On the sequencer's loop: ``deliver`` is called with the answer, or with why there is none, unless this raises.
+def submit(service: Service, caller: Caller, read_calls: Callable[[], list[Asked]], deliver: Deliver) -> None:
+    """On the sequencer's loop: ``deliver`` is called with the answers, or with why there are none, unless this raises.
 
     A request is read only once its key is known, so that a stranger's costs next to nothing.
     """
     if (key := service.last_known(caller)) is None:
-        _submit_once_known(service, caller, read_request, deliver)
+        _submit_once_known(service, caller, read_calls, deliver)
         return
     service.spend_quota(key)
-    request = read_request()
-    command = _command(caller, request)
-    # One noisy agent must not use up the share of the gateway that asks for it.
-    asker = key.name if key.role == "agent" else request.agent_id if key.role in Authorize.ROLES else STRANGERS
+    calls = read_calls()
+    if (count := len(calls)) > 1:
+        service.spend_quota(key, count, paid=1)
+    asker = key.name if key.role == "agent" else _asker_for(key, calls)
 
     def done(outcome: Outcome) -> None:
-        service.fair_queue.give_back(asker)
+        service.fair_queue.give_back(asker, count)
         if outcome.error:
-            _spool(service, caller, request, outcome.error)
+            for call in calls:
+                _spool(service, caller, call, outcome.error)
             deliver(outcome)
-        else:
-            answer = _answer(*outcome.value)
-            service.decisions[answer["decision"], answer["code"]] += 1
-            deliver(Outcome(answer))
+            return
+        answers = []
+        for ruling, recorded in outcome.value:
+            service.decisions[ruling.decision, ruling.code] += 1
+            answers.append(_answer(ruling, recorded))
+        deliver(Outcome(answers))
 
-    service.fair_queue.take(asker)
-    service.sequencer.submit(command, done)
+    service.fair_queue.take(asker, count)
+    service.sequencer.submit(partial(_decide_all, caller, calls), done, events=count)
 
 
-async def submitted(service: Service, caller: Caller, request: Authorize) -> Decided:
+async def submitted(service: Service, caller: Caller, request: Authorize | AuthorizeBatch) -> Any:
     outcome = asyncio.Future[Outcome]()
-    submit(service, caller, lambda: request, outcome.set_result)
-    return cast(Decided, (await outcome).unwrap())
+    submit(service, caller, lambda: asked_in(request), outcome.set_result)
+    return answer_to(type(request), (await outcome).unwrap())
+
+
+def _asker_for(key: ApiKey, calls: list[Asked]) -> str:
+    """Whose share of the queue it takes. One noisy agent must not use up that of the gateway that asks for it."""
+    if key.role not in Authorize.ROLES:
+        return STRANGERS
+    return calls[0].agent_id if len({call.agent_id for call in calls}) == 1 else key.actor
 
 
 def _submit_once_known(
-    service: Service, caller: Caller, read_request: Callable[[], Authorize], deliver: Deliver
+    service: Service, caller: Caller, read_calls: Callable[[], list[Asked]], deliver: Deliver
 ) -> None:
     """Another server may have just issued the key."""
 
@@ -150,7 +179,7 @@ def _submit_once_known(
             if isinstance(outcome.error, Unavailable | Tampered):
                 service.refuse("unchecked", caller)
             outcome.unwrap()
-            submit(service, caller, read_request, deliver)
+            submit(service, caller, read_calls, deliver)
         except Exception as error:
             deliver(Outcome(None, error))
 
@@ -185,28 +214,57 @@ def _spool(service: Service, caller: Caller, call: Call, error: Exception) -> No
         service.refuse("unchecked", caller)
 
 
-def _command(caller: Caller, request: Authorize, chosen: bool = False) -> Command[State, tuple[AnyRuling, Recorded]]:
-    asked = (request.agent_id, request.task_id, request.action, request.resource)
-    # A credential cannot go into an event, and a decision cannot rest on what its event lacks.
-    redacted = holds_credential("\n".join(asked))
-    agent_id, task_id, action, resource = map(redact_text, asked) if redacted else asked
-    private, trace = private_part(context=request.context) if request.context else None, caller.traceparent
+def _decide_all(caller: Caller, calls: list[Asked], batch: Batch[State]) -> list[Ruled]:
+    actor = _admit(caller, calls, batch)
+    return [_decide(batch, actor, call, caller.traceparent) for call in calls]
 
-    def command(batch: "Batch[State]") -> "tuple[AnyRuling, Recorded]":  # quoted, or each call would build the types
-        actor = caller.admit(batch, request)
-        state, cost = batch.state, request.cost or None
-        if request.observe:
-            require_rules(state, 2)
-        question = Question(agent_id, task_id, action, resource, actor.name, redacted)
-        if chosen:
-            question = replace(question, task_id=task_for(state, question, batch.time, cost))
-        found = decide(state, question, batch.time, cost, request.observe)
-        ruling, marks = found.ruling, (cost, found.locked_by, found.observed_by, found.charged)
-        said = ruling.decision, ruling.code, ruling.reason, state.rules, redacted, actor.via, request.nonce
-        made = DecisionMade(agent_id, question.task_id, action, resource, *said, *marks, trace, request.observe, chosen)
-        return ruling, batch.append(actor.name, made.draft(private, must_deliver=ruling.decision != "DENY"))
 
-    return command
+def _admit(caller: Caller, calls: Iterable[Asked], batch: Batch[State]) -> Actor:
+    """Before any is recorded."""
+    actor = caller.identify(batch, Authorize.ROLES, revoked_agent_too=True)
+    key = batch.state.keys[actor.via] if actor.via else None
+    for call in calls:
+        if key and key.within:
+            require_within(key, call.agent_id, call.action, call.resource)
+        if call.observe:
+            require_rules(batch.state, 2)
+    return actor
+
+
+def _decide(batch: Batch[State], actor: Actor, call: Asked, trace: str | None, chosen: bool = False) -> Ruled:
+    state, time, cost, redacted = batch.state, batch.time, call.cost, call.holds_credential
+    agent_id, task_id, action, resource = call.agent_id, call.task_id, call.action, call.resource
+    if redacted:  # a credential cannot go into an event, and a decision cannot rest on what its event lacks
+        agent_id, task_id, action, resource = map(redact_text, (agent_id, task_id, action, resource))
+    question = Question(agent_id, task_id, action, resource, actor.name, redacted)
+    if chosen:
+        question = replace(question, task_id=task_for(state, question, time, cost))
+    found = decide(state, question, time, cost, call.observe)
+    ruling = found.ruling
+    made = DecisionMade(
+        agent_id,
+        question.task_id,
+        action,
+        resource,
+        ruling.decision,
+        ruling.code,
+        ruling.reason,
+        state.rules,
+        redacted,
+        actor.via,
+        call.nonce,
+        cost,
+        found.locked_by,
+        found.observed_by,
+        found.charged,
+        trace,
+        call.observe,
+        chosen,
+    )
+    # But for a cost, it has only text, flags and one small number, which msgspec writes as RFC 8785 does.
+    data = canonical(made.draft().data) if cost else _encode_sorted(made)
+    is_let_go = ruling.decision != "DENY"
+    return ruling, batch.append_encoded(actor.name, made.TYPE, data, call.context, is_let_go, batch.chain.key)
 
 
 def _answer(ruling: AnyRuling, recorded: Recorded) -> Decided:

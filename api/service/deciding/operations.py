@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import field
 from typing import Annotated, Any, NotRequired
 
+import msgspec
 from annotated_types import Interval, Len
 from typing_extensions import TypedDict
 
 from counterfoil.api.service.authority.operations import NewTask
+from counterfoil.api.service.bodies import MAX_BODY_BYTES
 from counterfoil.api.service.operation import (
     A,
     Amounts,
@@ -27,7 +29,7 @@ from counterfoil.api.service.operation import (
     check_public,
     check_text,
 )
-from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.errors import InvalidInput, TooLarge
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.projections.events.deciding import Answer, Outcome
 from counterfoil.projections.events.duties import Act
@@ -37,6 +39,8 @@ from counterfoil.projections.rules.shared.contracts import MAX_AGE_SECONDS, Fami
 from counterfoil.projections.rules.shared.guard import Observed
 from counterfoil.projections.state.views import TaskView
 
+MAX_BATCHED = 256
+MAX_BATCH_BYTES = 2**20
 MAX_OUTLOOK = 100
 MAX_OBSERVED = 16
 
@@ -82,6 +86,33 @@ class Authorize(AboutCall[Decided], route="POST /v1/authorize"):
         if not f"{self.agent_id}{self.task_id}{self.action}{self.resource}".isprintable():
             for name in ("agent_id", "task_id", "action", "resource"):
                 check_text(name, getattr(self, name))
+
+
+class BatchedCall(Authorize):
+    """What `POST /v1/authorize` takes."""
+
+
+class BatchDecided(TypedDict):
+    decisions: list[Decided]
+
+
+class AuthorizeBatch(Operation[BatchDecided], route="POST /v1/authorize/batch"):
+    """Decide up to 256 calls, in order. Each is an event of its own, and sees what those before it spent.
+
+    If one of them is not valid, or is not this key's to ask, none is decided.
+    """
+
+    ROLES, BY_REVOKED, MAX_BYTES = ASKERS, True, MAX_BATCH_BYTES
+    requests: Annotated[list[BatchedCall], Len(1, MAX_BATCHED)]
+
+    def check(self) -> None:
+        for index, request in enumerate(self.requests):
+            try:
+                request.check()
+                if request.context and len(msgspec.json.encode(request.context)) > MAX_BODY_BYTES:
+                    raise TooLarge(f"`context` is too large: the limit is {MAX_BODY_BYTES:,} bytes.")
+            except InvalidInput as error:
+                raise type(error)(f"In `requests[{index}]`: {error}") from None
 
 
 class Possible(Fields):

@@ -81,7 +81,8 @@ def schema(service: Service) -> Iterator[Said]:
     if (revision := service.store.revision()) == REVISIONS[-1]:
         yield Said("ok", f"The schema is at revision {revision}.")
     else:
-        found = f"The schema is at revision {revision}, on which a long pg_dump slows decisions."
+        slower = ", and a long pg_dump slows them" * (revision == REVISIONS[0])
+        found = f"The schema is at revision {revision}, on which decisions take more space{slower}."
         yield Said("warning", found, "Upgrade every server, then run `counterfoil migrate` as the owner.")
 
 

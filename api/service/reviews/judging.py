@@ -29,9 +29,9 @@ LISTED = 10
 
 
 @handles(ops.DecideItems)
-def decide(service: Service, caller: Caller, request: ops.DecideItems) -> ops.Decided:
+def decide(service: Service, caller: Caller, request: ops.DecideItems) -> ops.ItemsDecided:
     """Giving an item the verdict that it has records nothing, so a request can be sent again."""
-    answer: ops.Decided = {"seqs": [], "changes": [], "open": 0}
+    answer: ops.ItemsDecided = {"seqs": [], "changes": [], "open": 0}
 
     def plan(batch: Batch[State], actor: Actor) -> list[Data]:
         state, private = batch.state, private_part(note=request.note)

@@ -102,7 +102,7 @@ class AssignItems(Step, route="POST /v1/reviews/{review_id}/assign"):
     reviewer: Name
 
 
-class Decided(TypedDict):
+class ItemsDecided(TypedDict):
     """`seqs` are the verdicts' events. `changes` says what was done, and `open` how many items are left."""
 
     seqs: list[int]
@@ -110,7 +110,7 @@ class Decided(TypedDict):
     open: int
 
 
-class DecideItems(Change[Decided], route="POST /v1/reviews/{review_id}/decide"):
+class DecideItems(Change[ItemsDecided], route="POST /v1/reviews/{review_id}/decide"):
     """Keep, narrow or revoke items, all or none. With nothing to narrow to, a grant is narrowed to what it used."""
 
     ROLES = STAFF

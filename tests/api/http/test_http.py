@@ -175,6 +175,7 @@ ACCESS = [
         for path in ("alert-rules", "alerts", "alerts/{6}", "cases", "cases/{none}", "saved-queries")
     ),
     ("GET /v1/status", None, STAFF),
+    ("POST /v1/authorize/batch", {"requests": [CALL]}, {"admin", "agent", "enforcer", "revoked agent"}),
     ("POST /v1/commits", CALL, {"admin", "agent", "enforcer", "owner", "revoked agent"}),
     ("POST /v1/commits", {**CALL, "facts": {"a": 1}}, OWNERS),
     ("GET /v1/commits/{6}", None, {"admin", "agent", "approver", "auditor", "enforcer", "owner"}),

@@ -62,7 +62,7 @@ def test_an_untouched_log_is_intact(victim):
     [
         (["UPDATE entries SET entry = set_byte(entry, 200, get_byte(entry, 200) # 1) WHERE seq = 9"], 9, ""),
         (
-            ["UPDATE entries SET entry = overlay(entry placing 'AAAAAAAA' from length(entry) - 40) WHERE seq = 9"],
+            ["UPDATE entries SET entry = overlay(entry placing 'AAAAAAAA' from 20) WHERE seq = 9"],
             9,
             "sig",
         ),

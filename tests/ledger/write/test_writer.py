@@ -10,6 +10,7 @@ import pytest
 
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.deciding import decisions
+from counterfoil.api.service.deciding.asked import asked_in
 from counterfoil.api.service.deciding.operations import Authorize
 from counterfoil.ledger.errors import (
     InvalidInput,
@@ -75,9 +76,9 @@ def test_what_waits_is_committed_together_and_in_order(log):
     async def ask_many(release):
         asked = [asyncio.Future() for _ in range(50)]
         for outcome in asked:
-            decisions.submit(log.service, caller, lambda: Authorize(**CALL), outcome.set_result)
+            decisions.submit(log.service, caller, lambda: asked_in(Authorize(**CALL)), outcome.set_result)
         release.set()
-        return [outcome.unwrap() for outcome in await asyncio.gather(*asked)]
+        return [outcome.unwrap()[0] for outcome in await asyncio.gather(*asked)]
 
     commits = writer.commits
     assert [answer["seq"] for answer in log.service.sequencer.start(ask_many(blocked(log))).result()] == list(

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import Forbidden, InvalidInput
 from counterfoil.ledger.format.entry import parse_entry
+from counterfoil.ledger.format.packing import unpack
 from counterfoil.ledger.format.times import format_time
 from counterfoil.projections.rules.shared.pattern_map import PatternMap
 from counterfoil.projections.rules.v2.checks import Stop
@@ -50,7 +51,7 @@ class History:
 
     def catch_up(self):
         rows = self.log.sql("SELECT entry FROM entries WHERE seq >= ? ORDER BY seq", [len(self.events)])
-        self.events += [json.loads(entry)["event"] for (entry,) in rows]
+        self.events += [json.loads(unpack(entry))["event"] for (entry,) in rows]
 
     def any_task(self):
         """Usually one that is live."""

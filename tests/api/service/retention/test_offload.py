@@ -118,7 +118,7 @@ def test_a_home_of_release_1_is_offloaded_and_shrinks(tmp_path):
         before = stored_bytes(log)
         log.cli("offload", "--keep-events", 5, env={"COUNTERFOIL_KEY_PASSPHRASE": PASSPHRASE})
         assert stored_bytes(log) < before / 4
-        assert log.service.store.revision() == "0002"
+        assert log.service.store.revision() == "0003"
         assert log.verify(deep=True).status == "intact"
         assert log.ask()["code"] == "agent_revoked"
 
