@@ -5,12 +5,18 @@ the server's time handing the interpreter lock back and forth. Outside a fibre, 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
+from counterfoil.ledger.errors import Unavailable
+
 T = TypeVar("T")
+
+_this_thread = threading.local()
 
 
 class _Fibre(greenlet):
@@ -45,3 +51,18 @@ def off_loop(function: Callable[..., T], *arguments: Any) -> T:
     if not in_fibre():
         return function(*arguments)
     return wait(asyncio.get_running_loop().run_in_executor(None, function, *arguments))
+
+
+@contextmanager
+def never_waiting() -> Iterator[None]:
+    """For work that the loop does while a fibre waits, and that must keep away from that fibre's connection."""
+    _this_thread.is_barred = True
+    try:
+        yield
+    finally:
+        _this_thread.is_barred = False
+
+
+def require_leave_to_wait() -> None:
+    if getattr(_this_thread, "is_barred", False):
+        raise Unavailable("The database is in use.")

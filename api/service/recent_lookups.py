@@ -2,6 +2,7 @@
 
 import time
 
+from counterfoil.ledger.fibre import require_leave_to_wait
 from counterfoil.projections.state.journal import Find
 
 MAX_REMEMBERED = 50_000
@@ -19,6 +20,7 @@ class RecentLookups:
         if (now := time.monotonic()) >= self._until or len(self._found) >= MAX_REMEMBERED:
             self._found, self._until = {}, now + FORGET_SECONDS
         if name not in self._found:
+            require_leave_to_wait()
             self._found[name] = self._find(name)
         return self._found[name]
 

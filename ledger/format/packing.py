@@ -1,8 +1,8 @@
 """How Postgres holds a decision's entry: its hashes and signature in binary, and without the names that all share.
 
 A packed row is a kind, the signature, ``prev``, ``private`` if the kind is 2, and then three pieces of text with a
-zero byte between them: the actor up to the end of the log's name, the seq, and the time. In the first, the byte 3 stands
-for ``_USUAL``. Every other row is the entry itself. Only the entry is ever hashed, signed or given out.
+zero byte between them: the actor up to the end of the log's name, the seq, and the time. In the first, the byte 3
+stands for ``_USUAL``. Every other row is the entry itself. Only the entry is ever hashed, signed or given out.
 """
 
 import re

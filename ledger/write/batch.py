@@ -1,9 +1,9 @@
 """A batch in the making: events are chained and folded into state as they come, and signed together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from hashlib import sha256
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -39,6 +39,17 @@ class Recorded(msgspec.Struct, gc=False):
     entry: bytes = b""  # a batch is signed at its end, so a command must not read this
 
 
+class Outcome(msgspec.Struct, frozen=True):
+    value: Any = None
+    error: Exception | None = None
+    must_deliver: Sequence[int] = ()
+
+    def unwrap(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+
 class Batch(Generic[S]):
     """What a command sees: ``state`` with every earlier event in it, the ``time``, and ``append``."""
 
@@ -58,6 +69,18 @@ class Batch(Generic[S]):
     @property
     def next_seq(self) -> int:
         return self._first_seq + len(self.recorded)
+
+    def following(self) -> "Batch[S]":
+        """The next batch, before this one is signed. It cannot be sealed until it has been told to ``follow``."""
+        after = Batch(self.chain, self.state, self._keyring)
+        after._first_seq, after.time = self.next_seq, self.time
+        return after
+
+    def follow(self, chain: Chain) -> None:
+        """Stand on the chain that the batch before has left, and fold what was appended meanwhile."""
+        self._base, self.chain.tree = chain, chain.copy().tree
+        for recorded in self.recorded:
+            self.state.apply(recorded.event)
 
     def set_time(self, now: datetime) -> None:
         time = format_time(now)
@@ -109,6 +132,7 @@ class Batch(Generic[S]):
         return self._keyring.signer_for(self.chain.key)
 
     def seal(self, server_time: datetime | None) -> AppendBatch:
+        lookups = dict(self.state.lookups())  # now, since the next batch may be begun while this is signed
         self._sign(signer := self.signer())
         return AppendBatch(
             base_size=self._base.size,
@@ -117,7 +141,7 @@ class Batch(Generic[S]):
             entries=[recorded.entry for recorded in self.recorded],
             runs=self._runs.take(),
             private_parts=self._private_parts,
-            lookups=self.state.lookups(),
+            lookups=lookups,
             server_time=server_time,
             erased=self._erased,
         )

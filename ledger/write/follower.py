@@ -34,6 +34,11 @@ class Projection(Protocol):
 
     def rollback(self) -> None: ...
 
+    def mark(self) -> int: ...
+
+    def rollback_to(self, mark: int) -> None:
+        """Undo only what came after ``mark``. ``lookups`` then means nothing until the next ``begin``."""
+
     def dump(self) -> bytes: ...
 
     def freeze(self) -> Callable[[], bytes]:

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Generic, cast
 
 import uvloop
@@ -48,10 +49,10 @@ log = logging.getLogger(__name__)
 class _Ticket:
     """A waiting command. Its batch or its deadline answers it, whichever comes first."""
 
-    __slots__ = ("command", "deadline", "deliver", "events")
+    __slots__ = ("command", "deadline", "decisions", "deliver")
 
-    def __init__(self, command: Callable[[Any], Any], deliver: Deliver, deadline: float, events: int) -> None:
-        self.command, self.deadline, self.events = command, deadline, events
+    def __init__(self, command: Callable[[Any], Any], deliver: Deliver, deadline: float, decisions: int | None) -> None:
+        self.command, self.deadline, self.decisions = command, deadline, decisions
         self.deliver: Deliver | None = deliver
 
     def answer(self, outcome: Outcome) -> bool:
@@ -79,7 +80,9 @@ class Sequencer(Generic[S]):
         self._wake = asyncio.Event()
         self._idle_at = time.monotonic() + IDLE_SECONDS
         self._recheck_at = 0.0
-        self._closed = False
+        self._closed = self._will_work_ahead = False
+        self._room_ahead = 0
+        writer.on_ahead = self._open_ahead
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._run_loop, name="sequencer", daemon=True)
         self._thread.start()
@@ -110,10 +113,12 @@ class Sequencer(Generic[S]):
 
     # On the loop
 
-    def submit(self, command: Command[S, Any], deliver: Deliver, *, urgent: bool = False, events: int = 1) -> None:
+    def submit(
+        self, command: Command[S, Any], deliver: Deliver, *, urgent: bool = False, decisions: int | None = None
+    ) -> None:
         """``deliver`` is called exactly once, by the deadline. Urgent commands have a queue that goes first.
 
-        A command that records many ``events`` says so, and then counts as that many towards a full batch.
+        One that only makes some ``decisions`` counts as that many towards a full batch, and may be begun early.
         """
         queue = self._urgent if urgent else self._queue
         if self._closed:
@@ -121,8 +126,9 @@ class Sequencer(Generic[S]):
         elif len(queue) >= MAX_WAITING:
             deliver(Outcome(None, Overloaded(f"{MAX_WAITING:,} requests are already waiting. Try again in a second.")))
         else:
-            queue.append(_Ticket(command, deliver, time.monotonic() + self._deadline_seconds, events))
+            queue.append(_Ticket(command, deliver, time.monotonic() + self._deadline_seconds, decisions))
             self._wake.set()
+            self._soon_work_ahead()
 
     async def call_async(self, command: Command[S, T], *, urgent: bool = False) -> T:
         future: asyncio.Future[Outcome] = self._loop.create_future()
@@ -146,6 +152,28 @@ class Sequencer(Generic[S]):
         if now >= self._idle_at or self._closed:
             self._wake.set()
 
+    def _open_ahead(self) -> None:
+        self._room_ahead = MAX_BATCH
+        self._soon_work_ahead()
+
+    def _soon_work_ahead(self) -> None:
+        if not self._will_work_ahead and self._queue and (ahead := self.writer.ahead) and ahead.is_open:
+            self._will_work_ahead = True
+            self._loop.call_soon(self._work_ahead)
+
+    def _work_ahead(self) -> None:
+        """While the fibre waits for signatures or the database. The tickets stay in the queue."""
+        self._will_work_ahead = False
+        if (ahead := self.writer.ahead) and ahead.is_open and not self._urgent:
+            commands = []
+            for ticket in islice(self._queue, len(ahead.commands), None):
+                if not ticket.decisions or self._room_ahead <= 0:
+                    break
+                commands.append(ticket.command)
+                self._room_ahead -= ticket.decisions
+            if commands:
+                ahead.run(commands)
+
     # In the fibre
 
     def _serve(self) -> None:
@@ -165,7 +193,7 @@ class Sequencer(Generic[S]):
         tickets, room = list[_Ticket](), MAX_BATCH
         while room > 0 and (queue := self._urgent or self._queue):
             tickets.append(ticket := queue.popleft())
-            room -= ticket.events
+            room -= ticket.decisions or 1
         self._running = tickets
         outcomes = self._guarded(lambda: self.writer.run([ticket.command for ticket in tickets]))
         if outcomes is None:

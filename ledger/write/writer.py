@@ -7,12 +7,11 @@ commands run again under the lock. So every command sees every earlier event, on
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import islice
 from typing import Any, Generic, NamedTuple
-
-import msgspec
 
 from counterfoil.ledger.errors import CounterfoilError, Tampered, Unavailable
 from counterfoil.ledger.fibre import off_loop
@@ -22,7 +21,9 @@ from counterfoil.ledger.format.times import Clock, system_clock
 from counterfoil.ledger.keys.keyring import Keyring
 from counterfoil.ledger.store import AppendBatch, Head
 from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
+from counterfoil.ledger.write.ahead import Ahead
 from counterfoil.ledger.write.batch import Batch, Command
+from counterfoil.ledger.write.batch import Outcome as Outcome
 from counterfoil.ledger.write.follower import Follower, S
 from counterfoil.ledger.write.roll import GRACE_SECONDS, Attendance, Awaited, object_if_ahead
 
@@ -34,17 +35,6 @@ SNAPSHOT_EVERY_EVENTS = 50_000
 SNAPSHOT_ON_CLOSE_EVENTS = 500
 
 log = logging.getLogger(__name__)
-
-
-class Outcome(msgspec.Struct, frozen=True):
-    value: Any = None
-    error: Exception | None = None
-    must_deliver: Sequence[int] = ()
-
-    def unwrap(self) -> Any:
-        if self.error:
-            raise self.error
-        return self.value
 
 
 class _Doubt(NamedTuple):
@@ -66,6 +56,8 @@ class Writer(Generic[S]):
         self.follower, self.reopen = follower, reopen
         self.attendance = Attendance(follower.store, follower.home)
         self.keyring: Keyring = follower.home.keyring
+        self.ahead: Ahead[S] | None = None
+        self.on_ahead: Callable[[], None] | None = None  # told when there is an open one
         self.is_staying = False
         self.commits = 0
         self.conflicts = 0
@@ -182,10 +174,23 @@ class Writer(Generic[S]):
                 if not self.follower.is_at(head) or abs(_skew(self._began, head)) > MAX_CLOCK_SKEW_SECONDS:
                     return None
                 self.attendance.attend(head)
-                checkpoint = self._append(batch)
+                with self._working_ahead(batch):
+                    checkpoint = self._append(batch)
             return self._finish(batch, checkpoint, outcomes)
         finally:
             self.follower.state.rollback()
+
+    @contextmanager
+    def _working_ahead(self, batch: Batch[S]) -> Iterator[None]:
+        if not (self.on_ahead and self._clock is system_clock):
+            yield
+            return
+        self.ahead = ahead = Ahead(batch, self._run_one)
+        self.on_ahead()
+        try:
+            yield
+        finally:
+            ahead.close()
 
     def _attempt_locked(self, commands: Sequence[Command[S, Any]], held: Checkpoint | None) -> list[Outcome]:
         try:
@@ -231,9 +236,8 @@ class Writer(Generic[S]):
     def _decide(self, commands: Sequence[Command[S, Any]]) -> tuple[Batch[S], list[Outcome]]:
         failed: dict[int, Outcome] = {}
         while True:  # each round ends it or adds to `failed`
-            batch = self._begin()
-            outcomes = []
-            for index, command in enumerate(commands):
+            batch, outcomes = self._begin(commands)
+            for index, command in islice(enumerate(commands), len(outcomes), None):
                 size = len(batch.recorded)
                 outcome = failed.get(index) or self._run_one(command, batch)
                 if outcome.error is not None and len(batch.recorded) > size:
@@ -245,17 +249,18 @@ class Writer(Generic[S]):
             else:
                 return batch, outcomes
 
-    def _begin(self) -> Batch[S]:
-        follower = self.follower
-        batch = Batch(follower.chain, follower.state, self.keyring)
+    def _begin(self, commands: Sequence[Command[S, Any]]) -> tuple[Batch[S], list[Outcome]]:
+        follower, ahead, self.ahead = self.follower, self.ahead, None
         follower.state.begin()
+        begun = ahead.taken_up(follower.chain, commands) if ahead and not self._undelivered else None
+        batch, outcomes = begun or (Batch(follower.chain, follower.state, self.keyring), [])
         if self._clock is system_clock:
             self._began = self._clock()
             batch.set_time(self._began)
         for start in range(0, len(self._undelivered), UNDELIVERED_PER_EVENT):
             seqs = self._undelivered[start : start + UNDELIVERED_PER_EVENT]
             batch.append(SYSTEM_ACTOR, Draft(UNDELIVERED, {"seqs": seqs}))
-        return batch
+        return batch, outcomes
 
     def _run_one(self, command: Command[S, Any], batch: Batch[S]) -> Outcome:
         if self._clock is not system_clock:  # a script gives each command a time of its own

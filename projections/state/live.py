@@ -256,6 +256,15 @@ class State:
         for undo in reversed(steps):
             undo()
 
+    def mark(self) -> int:
+        return len(self._journal.undo or ())
+
+    def rollback_to(self, mark: int) -> None:
+        steps, self._journal.undo = self._journal.undo or [], None
+        for undo in reversed(steps[mark:]):
+            undo()
+        self._journal.undo = steps[:mark]
+
     def dump(self) -> bytes:
         return self.freeze()()
 

@@ -45,12 +45,14 @@ class Channel(asyncio.Protocol, Generic[M]):
             for message in messages:
                 self._received(message)
 
-    def send(self, message: object) -> None:
+    def send(self, message: object, at_once: bool = False) -> None:
         if not self.is_open:
             raise ConnectionResetError
-        if not self._outgoing:
-            self._loop.call_soon(self.flush)
         self._outgoing.append(message)
+        if at_once:
+            self.flush()
+        elif len(self._outgoing) == 1:
+            self._loop.call_soon(self.flush)
 
     def flush(self) -> None:
         """With nothing to send, this only shows that the process is alive."""

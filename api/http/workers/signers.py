@@ -32,7 +32,7 @@ class SigningProcess(Child[list[bytes]]):
 
     def begin(self, secret: bytes, messages: Sequence[bytes]) -> asyncio.Future[list[bytes] | None]:
         self._result = asyncio.get_running_loop().create_future()
-        self.channel.send((secret, messages))
+        self.channel.send((secret, messages), at_once=True)
         return self._result
 
     def give_up(self) -> None:

@@ -152,7 +152,7 @@ def submit(service: Service, caller: Caller, read_calls: Callable[[], list[Asked
         deliver(Outcome(answers))
 
     service.fair_queue.take(asker, count)
-    service.sequencer.submit(partial(_decide_all, caller, calls), done, events=count)
+    service.sequencer.submit(partial(_decide_all, caller, calls), done, decisions=count)
 
 
 async def submitted(service: Service, caller: Caller, request: Authorize | AuthorizeBatch) -> Any:
