@@ -12,10 +12,11 @@ from benchmarks import (
     forensics,
     gateway,
     growth,
+    latency,
     locks,
     pack,
     production,
-    release,
+    sequencing,
     streaming,
     verification,
 )
@@ -24,7 +25,8 @@ from infra.postgres import Cluster
 
 BENCHMARKS = {
     "decisions": decisions.run,
-    "release": release.run,
+    "sequencer": sequencing.run,
+    "latency": latency.run,
     "production": production.run,
     "locks": locks.run,
     "alerts": alerts.run,

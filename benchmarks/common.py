@@ -26,7 +26,7 @@ class Figure(NamedTuple):
         result = f"{ours:,.{places}f}{unit} against {theirs:,.{places}f}{unit}: {times:.2f} times"
         if at_most:
             return cls(measure, result, f"at most {at_most:g}", times <= at_most)
-        return cls(measure, result, f"at least {at_least:g}", times >= at_least)
+        return cls(measure, result, f"at least {at_least:g}", times >= at_least) if at_least else cls(measure, result)
 
 
 def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:

@@ -1,86 +1,111 @@
-"""Durable decisions over HTTP against OPA and the plain baseline, on one server and two, and their cost on disk."""
+"""Durable decisions over HTTP, with and without the relay, against the latest release, two peers and two baselines."""
 
+import statistics
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+import time
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import psycopg
 
+from benchmarks.cerbos import cerbos
 from benchmarks.common import Figure, interleaved
-from benchmarks.load import (
-    AGENTS,
-    CONNECTIONS,
-    SECONDS,
-    Load,
-    await_first_check,
-    counterfoil,
-    prepare,
-    serving,
-    write_script,
-    wrk,
-)
+from benchmarks.load import AGENTS, WORKERS, Load, await_first_check, counterfoil, prepare, serving, write_script, wrk
 from benchmarks.opa import opa
+from benchmarks.release import RELEASE, released_server
 from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.service.forensics.verifying import verify_log
+from counterfoil.api.service.oversight import status
 from counterfoil.api.settings import Settings
+from counterfoil.ledger.store import open_store
+from infra.broker import Broker
 from infra.postgres import Cluster
 
 BASELINE = ["uvicorn", "benchmarks.baseline:app", "--no-access-log", "--log-level", "warning"]
+ROUNDS, SECONDS = 7, 4
+WARM_UP_SECONDS = {"relaying": 15}  # for the broker's compiler
+DRAIN_SECONDS = 60
 
 
 def run(cluster: Cluster) -> list[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        settings = Settings(Path(folder, "home"), cluster.new_database())
-        calls = prepare(settings)
-        script, empty = write_script(Path(folder, "calls.lua"), calls), _database_bytes(settings)
-        loads: list[Load] = []
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+        folder, kafka = Path(temporary), ["--kafka", stack.enter_context(Broker()).address]
+        ways = {"workers": WORKERS, "one process": (), "relaying": (*WORKERS, *kafka)}
+        logs = {name: Settings(folder / name, cluster.new_database()) for name in (*ways, RELEASE)}
+        targets = {}
+        for name, options in ways.items():
+            script = write_script(folder / f"{name}.lua", calls := prepare(logs[name]))
+            targets[name] = stack.enter_context(counterfoil(logs[name], *options)).url, script
+        old, old_script = stack.enter_context(released_server(logs[RELEASE]))
+        plain = stack.enter_context(serving(BASELINE, {"DATABASE_URL": cluster.new_database()}))
+        targets |= {
+            RELEASE: (old.url, old_script),
+            "OPA": stack.enter_context(opa(folder, calls)),
+            "Cerbos": stack.enter_context(cerbos(folder, calls)),
+            "plain": (plain.url, script),
+            "batching": (plain.url, write_script(folder / "batching.lua", calls, "/batching/authorize")),
+        }
+        empty, loads = _database_bytes(logs["workers"]), defaultdict[str, list[Load]](list)
 
-        def ours(url: str, seconds: int = SECONDS, connections: int = CONNECTIONS) -> Load:
-            loads.append(load := wrk(url, script, seconds, connections))
-            return load
+        def rate(name: str, seconds: int = SECONDS) -> float:
+            loads[name].append(load := wrk(*targets[name], seconds))
+            return load.rate * seconds / (seconds + _drain(logs[name])) if name == "relaying" else load.rate
 
-        def two_servers() -> float:
-            with counterfoil(settings) as second, ThreadPoolExecutor() as threads:
-                urls = (first.url, second.url)
-                return sum(threads.map(lambda url: ours(url, connections=CONNECTIONS // 2).rate, urls))
+        def wait(name: str) -> float:
+            return wrk(*targets[name], 2, connections=1).median_ms
 
-        with (
-            counterfoil(settings) as first,
-            serving(BASELINE, {"DATABASE_URL": cluster.new_database()}) as plain,
-            opa(Path(folder), calls) as peer,
-        ):
-            ours(first.url, 2), wrk(plain.url, script, 2), wrk(*peer, 2)  # to warm up
-            await_first_check(settings)
-            print("Milliseconds for one client")
-            waits = interleaved(
-                {
-                    "counterfoil": lambda: ours(first.url, 3, 1).median_ms,
-                    "baseline": lambda: wrk(plain.url, script, 3, 1).median_ms,
-                }
-            )
-            print("Decisions a second")
-            rates = interleaved(
-                {
-                    "counterfoil": lambda: ours(first.url).rate,
-                    "OPA": lambda: wrk(*peer).rate,
-                    "baseline": lambda: wrk(plain.url, script).rate,
-                    "two servers": two_servers,
-                }
-            )
-        with closing(LocalBackend(settings)) as backend:
-            verdict = verify_log(backend.source(), *backend.trust())
-        if verdict.status != "intact" or verdict.size < (answered := sum(load.answered for load in loads)):
-            raise RuntimeError(f"{answered} calls were answered, and the log is {verdict}.")
-        each = (_database_bytes(settings) - empty) / (verdict.size - 2 - 3 * AGENTS)
-    rate = rates["counterfoil"]
+        for log in logs.values():
+            await_first_check(log)
+        for name in targets:
+            rate(name, WARM_UP_SECONDS.get(name, 2))
+        print("Decisions a second")
+        rates = interleaved({name: partial(rate, name) for name in targets}, ROUNDS)
+        size = _verified_size(logs["workers"], sum(load.answered for load in loads["workers"]))
+        each = (_database_bytes(logs["workers"]) - empty) / (size - 3 - 3 * AGENTS)
+        print("Milliseconds for one client")
+        waits = interleaved({name: partial(wait, name) for name in ("one process", "workers", "plain")})
+    p99 = {name: statistics.median(load.p99_ms for load in made[1:]) for name, made in loads.items()}
+    ours, relaying = rates["workers"], rates["relaying"]
     return [
-        Figure.ratio("Decisions, against OPA", rate, rates["OPA"], at_least=1),
-        Figure.ratio("Decisions, against the plain baseline", rate, rates["baseline"], at_least=4),
-        Figure.ratio("One client's wait, against the baseline", *waits.values(), " ms", at_most=1.3),
-        Figure.ratio("Two servers on one log, against one", rates["two servers"], rate, at_least=0.8),
-        Figure("Database growth for each decision", f"{each:,.0f} bytes", "at most 1,000", each <= 1_000),
+        Figure.ratio(f"Decisions, against commit {RELEASE}", ours, rates[RELEASE], at_least=1.5),
+        Figure.ratio("Decisions, against OPA", ours, rates["OPA"], at_least=1.5),
+        Figure.ratio("Their 99th percentile, against OPA's", p99["workers"], p99["OPA"], " ms", at_most=1),
+        Figure.ratio("With the relay publishing to Kafka, against without", relaying, ours, at_least=0.85),
+        Figure.ratio("With the relay, against OPA", relaying, rates["OPA"]),
+        Figure.ratio("Decisions, against Cerbos", ours, rates["Cerbos"]),
+        Figure.ratio("Decisions, against the plain baseline", ours, rates["plain"], at_least=4),
+        Figure.ratio("Decisions, against the baseline that batches", ours, rates["batching"]),
+        Figure.ratio(f"Without `--workers`, against commit {RELEASE}", rates["one process"], rates[RELEASE]),
+        Figure.ratio("Without `--workers`, against OPA", rates["one process"], rates["OPA"]),
+        Figure.ratio(
+            "One client's wait, against the plain baseline", waits["one process"], waits["plain"], " ms", at_most=1.3
+        ),
+        Figure.ratio(
+            "One client's wait with `--workers`, against without", waits["workers"], waits["one process"], " ms"
+        ),
+        Figure("Database growth for each decision", f"{each:,.0f} bytes", "at most 750", each <= 750),
     ]
+
+
+def _drain(settings: Settings) -> float:
+    """The seconds until Kafka has every entry. They count against the rate, so falling behind gains nothing."""
+    start = time.perf_counter()
+    with closing(open_store(settings.database_url, Path())) as store:
+        while status.from_store(store)["kafka"]["lag"]:
+            if time.perf_counter() - start > DRAIN_SECONDS:
+                raise RuntimeError("The relay has not caught up.")
+            time.sleep(0.01)
+    return time.perf_counter() - start
+
+
+def _verified_size(settings: Settings, answered: int) -> int:
+    with closing(LocalBackend(settings)) as backend:
+        verdict = verify_log(backend.source(), *backend.trust())
+    if verdict.status != "intact" or verdict.size < answered:
+        raise RuntimeError(f"{answered} calls were answered, and the log is {verdict}.")
+    return verdict.size
 
 
 def _database_bytes(settings: Settings) -> int:

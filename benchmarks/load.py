@@ -26,6 +26,7 @@ ORIGIN = "ledger.example.com/bench"
 AGENTS = 64
 CONNECTIONS = 64
 SECONDS = 10
+WORKERS = ("--workers", "1")
 
 Calls = list[tuple[str, dict]]  # an API key and a body
 

@@ -1,38 +1,28 @@
-"""Decisions a second against the latest release, which is installed from this repository's history."""
+"""The latest release, installed from this repository's history."""
 
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.common import Figure, interleaved
-from benchmarks.load import ORIGIN, await_first_check, clean_environment, populate, started, write_script, wrk
+from benchmarks.load import ORIGIN, Server, clean_environment, populate, started, write_script
 from counterfoil.api.settings import Settings
-from infra.postgres import Cluster
 from infra.tools import cache_folder, free_port
 
 RELEASE = "0ba12ef"
-ROUNDS, SECONDS = 25, 3
 
 
-def run(cluster: Cluster) -> list[Figure]:
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
-        contenders = {}
-        for name, python in {"now": sys.executable, RELEASE: _installed()}.items():
-            settings, port = Settings(Path(folder, name), cluster.new_database()), free_port()
-            where = ["--home", str(settings.home), "--database-url", str(settings.database_url)]
-            own = {"env": clean_environment(), "cwd": folder, "stdout": subprocess.DEVNULL}
-            subprocess.run([python, "-m", "counterfoil", "init", "--origin", ORIGIN, *where], check=True, **own)
-            script = write_script(Path(folder, f"{name}.lua"), populate(settings))
-            command = [python, "-m", "counterfoil", "serve", *where, "--port", str(port)]
-            server = servers.enter_context(started(command, port, "/readyz", env=clean_environment(), cwd=folder))
-            await_first_check(settings)
-            wrk(server.url, script, 2)  # to warm up
-            contenders[name] = partial(lambda url, script: wrk(url, script, SECONDS).rate, server.url, script)
-        rates = interleaved(contenders, ROUNDS)
-    return [Figure.ratio(f"Decisions, against commit {RELEASE}", *rates.values(), at_least=0.95)]
+@contextmanager
+def released_server(settings: Settings) -> Iterator[tuple[Server, Path]]:
+    """On a new log of its own making, with a wrk script."""
+    python, port, folder = _installed(), free_port(), settings.home.parent
+    where = ["--home", str(settings.home), "--database-url", str(settings.database_url)]
+    own = {"env": clean_environment(), "cwd": folder}
+    subprocess.check_output([python, "-m", "counterfoil", "init", "--origin", ORIGIN, *where], **own)
+    script = write_script(folder / f"{RELEASE}.lua", populate(settings))
+    with started([python, "-m", "counterfoil", "serve", *where, "--port", str(port)], port, "/readyz", **own) as server:
+        yield server, script
 
 
 def _installed() -> str:

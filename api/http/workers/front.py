@@ -1,7 +1,7 @@
 """A front process: it holds connections, reads and redacts requests, and writes answers.
 
-It has no key, no state and no database, and so can allow nothing. Its standard input brings it connections, and its
-standard output is its channel to the ordering process. When that closes, it ends at once.
+It is given no signing key, no state and no database. Its standard input brings it connections, and its standard output
+is its channel to the ordering process. When that closes, it ends at once.
 """
 
 import asyncio
