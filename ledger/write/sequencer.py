@@ -77,12 +77,13 @@ class Sequencer(Generic[S]):
         self._queue: deque[_Ticket] = deque()
         self._urgent: deque[_Ticket] = deque()
         self._running: list[_Ticket] = []
+        self._commands: list[Command[S, Any]] = []  # theirs
         self._wake = asyncio.Event()
         self._idle_at = time.monotonic() + IDLE_SECONDS
         self._recheck_at = 0.0
         self._closed = self._will_work_ahead = False
         self._room_ahead = 0
-        writer.on_ahead = self._open_ahead
+        writer.on_ahead, writer.on_turn = self._open_ahead, self._fill
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._run_loop, name="sequencer", daemon=True)
         self._thread.start()
@@ -190,12 +191,10 @@ class Sequencer(Generic[S]):
         self.writer.close()
 
     def _commit(self) -> None:
-        tickets, room = list[_Ticket](), MAX_BATCH
-        while room > 0 and (queue := self._urgent or self._queue):
-            tickets.append(ticket := queue.popleft())
-            room -= ticket.decisions or 1
-        self._running = tickets
-        outcomes = self._guarded(lambda: self.writer.run([ticket.command for ticket in tickets]))
+        tickets = self._running = []
+        self._commands = []
+        self._fill()
+        outcomes = self._guarded(lambda: self.writer.run(self._commands))
         if outcomes is None:
             # Each caller gets an exception of its own, since raising one adds to its traceback.
             problem = self.problem or Unavailable()
@@ -203,6 +202,13 @@ class Sequencer(Generic[S]):
         for ticket, outcome in zip(tickets, outcomes, strict=True):
             if not ticket.answer(outcome):
                 self.writer.report_undelivered(outcome.must_deliver)
+
+    def _fill(self) -> None:
+        room = MAX_BATCH - sum(ticket.decisions or 1 for ticket in self._running)
+        while room > 0 and (queue := self._urgent or self._queue):
+            self._running.append(ticket := queue.popleft())
+            self._commands.append(ticket.command)
+            room -= ticket.decisions or 1
 
     def _guarded(self, work: Callable[[], T]) -> T | None:
         """Run ``work``, or set ``problem``. Whatever goes wrong, the sequencer lives and callers are refused."""

@@ -29,6 +29,7 @@ from counterfoil.ledger.write.roll import GRACE_SECONDS, Attendance, Awaited, ob
 
 # Having met another writer, lock first until this many batches in a row find the head unmoved.
 CONTENDED_BATCHES = 8
+MAX_READ_UNDER_LOCK = 512
 ROLL_POLL_SECONDS = 0.05
 UNDELIVERED_PER_EVENT = 2_000
 SNAPSHOT_EVERY_EVENTS = 50_000
@@ -58,6 +59,7 @@ class Writer(Generic[S]):
         self.keyring: Keyring = follower.home.keyring
         self.ahead: Ahead[S] | None = None
         self.on_ahead: Callable[[], None] | None = None  # told when there is an open one
+        self.on_turn: Callable[[], None] = lambda: None  # may add to the commands, after a wait for another server
         self.is_staying = False
         self.commits = 0
         self.conflicts = 0
@@ -144,7 +146,10 @@ class Writer(Generic[S]):
             self.follower, self.reopen = self.reopen(), None
             self._last_checkpoint.advance(self.follower.checkpoint)
         held = self._last_checkpoint.read()
-        if not commands or self._doubt or (held and held.root != self.follower.checkpoint.root):
+        is_behind = held and held.root != self.follower.checkpoint.root  # as when two servers share a home
+        if held and self._contended and held.size - self.follower.checkpoint.size <= MAX_READ_UNDER_LOCK:
+            is_behind = False  # there will be more by then anyway
+        if not commands or self._doubt or is_behind:
             self._catch_up(self._store.head(), held)
         if self._doubt:
             self._resolve(self._doubt, held)
@@ -198,6 +203,8 @@ class Writer(Generic[S]):
                 self._contended = max(self._contended - 1, 0) if self.follower.is_at(head) else CONTENDED_BATCHES
                 self._catch_up(head, held)
                 self.attendance.attend(head)
+                if commands:
+                    self.on_turn()
                 batch, outcomes = self._decide(commands)
                 if not batch.recorded:
                     return outcomes
