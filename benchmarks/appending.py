@@ -1,4 +1,4 @@
-"""Appending in batches, in process: against eventsourcing on the same Postgres, and as `import` does it."""
+"""Appending in batches, in process: against eventsourcing and Tessera, and as `import` does it."""
 
 import json
 import subprocess
@@ -15,11 +15,13 @@ from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastor
 
 from benchmarks.common import Figure, interleaved, seconds
 from benchmarks.load import clean_environment
+from benchmarks.memory import family_bytes
 from counterfoil.api.service.authority import issuing
 from counterfoil.api.service.core import Service
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.entry import Draft
 from infra.postgres import Cluster
+from infra.tools import build_go
 
 EVENTS = 100_000
 BATCH = 1_000
@@ -34,6 +36,7 @@ def records(number: int) -> list[dict]:
 
 
 def run(cluster: Cluster) -> list[Figure]:
+    tessera = build_go("tessera-append", Path(__file__).with_name("tessera"))
     print("Events appended a second")
     with tempfile.TemporaryDirectory() as folder:
         settings, peaks = Settings(Path(folder, "home"), cluster.new_database()), {}
@@ -42,6 +45,7 @@ def run(cluster: Cluster) -> list[Figure]:
             {
                 "counterfoil": lambda: _append(settings),
                 "eventsourcing": lambda: _eventsourcing(cluster),
+                "Tessera": lambda: _tessera(tessera, _entry_bytes(settings), cluster.folder.parent),
                 "import": lambda: _import(settings, EVENTS, peaks),
             }
         )
@@ -49,7 +53,8 @@ def run(cluster: Cluster) -> list[Figure]:
     ours, small, large = rates["counterfoil"], peaks[EVENTS], peaks[3 * EVENTS]
     return [
         Figure.ratio("Batch append, against eventsourcing", ours, rates["eventsourcing"], at_least=1.5),
-        Figure.ratio("`import`, against batch append", rates["import"], ours, at_least=0.5),
+        Figure("Batch append, against Tessera", Figure.ratio("", ours, rates["Tessera"]).result),
+        Figure.ratio("`import`, against batch append", rates["import"], ours, at_least=0.6),
         Figure.ratio("`import`'s memory, at 300,000 records against 100,000", large, small, " MB", at_most=1.2),
     ]
 
@@ -78,6 +83,18 @@ def _eventsourcing(cluster: Cluster) -> float:
         return EVENTS / seconds(lambda: [append() for _ in range(EVENTS // BATCH)])
 
 
+def _entry_bytes(settings: Settings) -> int:
+    with Service(settings) as service:
+        return len(service.store.entry(service.store.head().size - 1) or b"")
+
+
+def _tessera(program: str, entry_bytes: int, disk: Path) -> float:
+    """Its POSIX log. It is handed its entries ready made, and signs only checkpoints."""
+    with tempfile.TemporaryDirectory(dir=disk) as folder:
+        sizes = [f"-entries={EVENTS}", f"-batch={BATCH}", f"-bytes={entry_bytes}"]
+        return EVENTS / float(subprocess.check_output([program, f"-folder={folder}", *sizes], stderr=subprocess.PIPE))
+
+
 def _import(settings: Settings, number: int, peaks: dict[int, float]) -> float:
     """The whole command, with its start-up."""
     path = settings.home.parent / "records.jsonl"
@@ -88,7 +105,7 @@ def _import(settings: Settings, number: int, peaks: dict[int, float]) -> float:
     def work() -> None:
         with psutil.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
             while process.poll() is None:
-                peaks[number] = max(peaks.get(number, 0), process.memory_info().rss / 1e6)
+                peaks[number] = max(peaks.get(number, 0), family_bytes(process.pid) / 1e6)
                 try:
                     process.wait(0.2)
                 except psutil.TimeoutExpired:

@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 
 import httpx2
-import psutil
 
 from benchmarks.common import Figure, interleaved
 from benchmarks.load import AGENTS, Calls, Server, await_first_check, counterfoil, grant, prepare, write_script, wrk
+from benchmarks.memory import family_bytes
 from counterfoil.api.service.authority import granting, issuing
 from counterfoil.api.service.authority.operations import IssueKey, IssueTask
 from counterfoil.api.service.callers import Caller
@@ -52,7 +52,7 @@ def run(cluster: Cluster) -> list[Figure]:
             await_first_check(settings)
         proofs = measure("Milliseconds a proof", lambda size: _proof_ms(servers[size], keys[size], size))
         rates = measure("Decisions a second", lambda size: wrk(servers[size].url, scripts[size], 5).rate)
-        memory = [psutil.Process(servers[size].pid).memory_info().rss / 1e6 for size in reversed(SIZES)]
+        memory = [family_bytes(servers[size].pid) / 1e6 for size in reversed(SIZES)]
         os.kill(servers[SIZES[-1]].pid, signal.SIGKILL)  # so that it leaves no fresh snapshot
         began = time.perf_counter()
         with counterfoil(logs[SIZES[-1]]):
@@ -60,7 +60,7 @@ def run(cluster: Cluster) -> list[Figure]:
     return [
         Figure.ratio("Decisions at 3,000,000 events, against 300,000", *rates, at_least=0.8),
         Figure.ratio("A proof's time, likewise", *proofs, " ms", at_most=1.2),
-        Figure.ratio("The server's memory, likewise", *memory, " MB", at_most=1.2),
+        Figure.ratio("A new server's memory, likewise", *memory, " MB", at_most=1.2),
         Figure("Start-up at 3,000,000 events, after `kill -9`", f"{start_up:.1f} s", "under 5", start_up < 5),
     ]
 

@@ -1,11 +1,23 @@
-"""The most memory that any of Counterfoil's processes takes."""
+"""The memory that Counterfoil's processes take."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+
+def family_bytes(pid: int) -> int:
+    """What a process and all below it have written to and hold. Pages of files are left out: they come and go."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
+            with suppress(OSError):  # it has ended
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                total += 1_024 * sum(map(int, re.findall(r"(?m)^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", status)))
+    return total
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Whether relay and mirror keep up with a server's peak rate, and what relaying takes from that rate."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -9,8 +10,10 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 
+import psutil
+
 from benchmarks.common import Figure, interleaved
-from benchmarks.load import SECONDS, Server, clean_environment, prepare, serving, write_script, wrk
+from benchmarks.load import SECONDS, Server, await_first_check, clean_environment, prepare, serving, write_script, wrk
 from counterfoil.api.service.oversight import status
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.store import open_store
@@ -18,6 +21,7 @@ from infra.broker import Broker
 from infra.postgres import Cluster
 
 DRAIN_SECONDS = 120
+ROUNDS, TURN_SECONDS = 9, 3
 
 
 def run(cluster: Cluster) -> list[Figure]:
@@ -26,24 +30,28 @@ def run(cluster: Cluster) -> list[Figure]:
         logs = {kind: Settings(folder / kind, cluster.new_database()) for kind in ("alone", "relaying")}
         for kind, settings in logs.items():
             write_script(folder / f"{kind}.lua", prepare(settings))
-        drains = []
+        drains, costs = [], []
 
-        def rate(kind: str, server: Server, seconds: int = SECONDS) -> float:
-            per_second = wrk(server.url, folder / f"{kind}.lua", seconds).rate
+        def rate(kind: str, server: Server, seconds: int = TURN_SECONDS) -> float:
+            before, load = _busy_seconds(server), wrk(server.url, folder / f"{kind}.lua", seconds)
             if kind == "relaying":
                 drains.append(_drain(logs[kind]))
-            return per_second
+                costs.append([(to - at) / load.answered for at, to in zip(before, _busy_seconds(server), strict=True)])
+            return load.rate
 
         print("Decisions a second")
         with (
             serving(["counterfoil", "serve", *_flags(logs["alone"])], {}) as alone,
             serving(["counterfoil", "serve", *_flags(logs["relaying"]), *kafka], {}) as relaying,
         ):
+            for settings in logs.values():
+                await_first_check(settings)
             rate("alone", alone, 2)
             rate("relaying", relaying, SECONDS)  # the broker's compiler needs longer to warm up
             drains.clear()
+            costs.clear()
             served = interleaved(
-                {"alone": lambda: rate("alone", alone), "relaying": lambda: rate("relaying", relaying)}
+                {"alone": lambda: rate("alone", alone), "relaying": lambda: rate("relaying", relaying)}, ROUNDS
             )
 
         print("Entries a second")
@@ -58,16 +66,27 @@ def run(cluster: Cluster) -> list[Figure]:
         )
         entries = _stored(logs["alone"])["size"]
         in_kafka, in_mirror = _bytes(broker.folder, "**/t0-0/*.log"), _bytes(folder, "m0/ledger.sqlite3*")
-    peak, lost = served["alone"], 1 - served["relaying"] / served["alone"]
+    peak, (relay_us, broker_us) = served["alone"], (statistics.median(one) * 1e6 for one in zip(*costs, strict=True))
     return [
         *(
             Figure.ratio(f"{part.title()}, against the server's peak", copied[part], peak, at_least=1)
             for part in copied
         ),
-        Figure("Decisions with relay and broker on the same cores", f"{served['relaying']:,.0f}/s: {lost:.0%} fewer"),
+        Figure.ratio("Decisions with relay and broker on the same cores", served["relaying"], peak, at_least=0.85),
+        Figure("Processor time for each entry in the relay / the broker", f"{relay_us:.0f} µs / {broker_us:.0f} µs"),
         Figure("Longest wait for Kafka to be level after that load", f"{max(drains):.1f} s"),
         Figure("Bytes for each entry in Kafka / a mirror", f"{in_kafka / entries:,.0f} / {in_mirror / entries:,.0f}"),
     ]
+
+
+def _busy_seconds(server: Server) -> tuple[float, float]:
+    """Of its relay, and of the broker."""
+
+    def used(parent: psutil.Process, word: str) -> float:
+        found = (child for child in parent.children(recursive=True) if word in child.cmdline())
+        return sum(sum(child.cpu_times()[:2]) for child in found)
+
+    return used(psutil.Process(server.pid), "counterfoil.api.background.chore"), used(psutil.Process(), "kafka.Kafka")
 
 
 def _flags(settings: Settings) -> list[str]:

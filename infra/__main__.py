@@ -14,6 +14,7 @@ INSTALLERS = {
     "chromium": lambda: tools.require("chromium", [], "chromium", tools.find("chromium")),
     "weed": lambda: tools.require("weed", ["seaweedfs"], "seaweedfs", tools.find("weed")),
     "opa": lambda: tools.require("opa", ["opa"], "opa", tools.find("opa")),
+    "cerbos": tools.install_cerbos,
     "bwrap": lambda: tools.require("bwrap", [], "bubblewrap", tools.find("bwrap")),
     "strace": lambda: tools.require("strace", [], "strace", tools.find("strace")),
     "services": daemon.install_debian,

@@ -93,3 +93,18 @@ def npm_install(program: str, package: str) -> str:
         print(f"{program} is missing. Installing {package} into {path}.", flush=True)
         subprocess.run(["npm", "install", "--silent", "--global", "--prefix", str(path), package], check=True)
     return str(path)
+
+
+def install_cerbos() -> str:
+    """Its makers' own build. The program is named, not its launcher, which would leave it running when stopped."""
+    folder = Path(npm_install("cerbos", "cerbos@0.51.0"))
+    return str(next(folder.glob("lib/node_modules/cerbos/node_modules/@cerbos/*/cerbos-*")))
+
+
+def build_go(program: str, source: Path) -> str:
+    """From a module in this checkout, whose go.sum pins what it uses. Go's cache makes a second build quick."""
+    go, built = require("go", ["go-nocgo"], "golang-go", find("go")), cache_folder() / program / "bin" / program
+    if not built.exists():
+        print(f"{program} is missing. Building it into {built}.", flush=True)
+    subprocess.run([go, "build", "-buildvcs=false", "-o", built], cwd=source, check=True)
+    return str(built)

@@ -9,8 +9,9 @@ from typing import Any, TypedDict
 from counterfoil.api.importers.formats import auditd, gcp, plain, squid, transcript
 from counterfoil.api.importers.formats.catalog import READERS, form_of
 from counterfoil.api.importers.reading import Found, Text, Unreadable, column_name
-from counterfoil.api.importers.records import Options, Record, dig, record_of
+from counterfoil.api.importers.records import Options, denial_of, dig, record_of
 from counterfoil.api.importers.unwrapping import Unwrapper
+from counterfoil.api.service.ingest.digests import Reports, reports_of
 from counterfoil.api.service.ingest.operations import MAX_DENIALS, Added
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
@@ -18,6 +19,7 @@ from counterfoil.ledger.text import MAX_COMPARED, did_you_mean, near, printable
 
 MAX_LISTED_REJECTIONS = 1_000
 MAX_HELD_BACK = 10_000
+LOCAL_BATCH_RECORDS = 1_000
 REMOTE_BATCH_BYTES = 56_000  # a server takes 65,536
 
 
@@ -45,19 +47,23 @@ class Tally:
 
 
 class Intake:
-    """``send`` is given a batch, and says how many were ``added`` and ``repeated``."""
+    """``send`` is given a batch, and says how many were ``added`` and ``repeated``. ``make`` makes its items."""
 
     def __init__(
         self,
-        send: Callable[[list[Record]], Added],
+        send: Callable[[list[Any]], Added],
         options: Options,
         on_rejection: Callable[[Rejection], None] = lambda rejection: None,
         batch_bytes: int | None = None,
+        batch_records: int = MAX_DENIALS,
+        make: Callable[[Json, Options], Any] = record_of,
     ) -> None:
         self.tally = Tally()
         self._send, self._options, self._on_rejection, self._room = send, options, on_rejection, batch_bytes
-        self._batch: list[Record] = []
-        self._bytes, self._found = 0, set[str]()
+        self.mapped: set[str] | None = None  # the mapped fields that some record has had, once there is a record
+        self._most, self._make = batch_records, make
+        self._batch: list[Any] = []
+        self._bytes = 0
 
     def take(self, kind: str, found: Found, file: str) -> None:
         options = self._options._replace(
@@ -65,44 +71,57 @@ class Intake:
         )
         for line, decisions in found:
             if isinstance(decisions, Unreadable):
-                self._reject(file, line, decisions.cause)
+                self.reject(file, line, decisions.cause)
                 continue
             self.tally.passed_over += not decisions
             for fields in decisions:
-                self._found.update(fields.pop("mapped", ()))
-                self.tally.unmatched = [path for name, path in options.mapped.items() if name not in self._found]
+                if options.mapped:
+                    self.note_mapped(fields.pop("mapped", ()))
                 try:
-                    record = record_of(fields, options)
+                    record = self._make(fields, options)
                 except InvalidInput as error:
-                    self._reject(file, line, str(error))
+                    self.reject(file, line, str(error))
                 except RecursionError:
-                    self._reject(file, line, "It is nested too deep.")
+                    self.reject(file, line, "It is nested too deep.")
                 except UnicodeEncodeError:
-                    self._reject(file, line, "It holds a lone surrogate, which is not Unicode text.")
+                    self.reject(file, line, "It holds a lone surrogate, which is not Unicode text.")
                 else:
                     self._queue(record)
 
     def flush(self) -> None:
         if self._batch:
-            answer = self._send(self._batch)
-            self.tally.read += len(self._batch)
-            self.tally.added += answer["added"]
-            self.tally.repeated += answer["repeated"]
-            self.tally.corrected += answer.get("corrected", 0)
+            self.count(self._send(self._batch), len(self._batch))
             self._batch, self._bytes = [], 0
 
-    def _queue(self, record: Record) -> None:
+    def count(self, answer: Added, sent: int) -> None:
+        self.tally.read += sent
+        self.tally.added += answer["added"]
+        self.tally.repeated += answer["repeated"]
+        self.tally.corrected += answer.get("corrected", 0)
+
+    def note_mapped(self, names: Iterable[str]) -> None:
+        self.mapped = {*(self.mapped or ()), *names}
+        self.tally.unmatched = [path for name, path in self._options.mapped.items() if name not in self.mapped]
+
+    def _queue(self, record: Any) -> None:
         size = len(ascii(record)) if self._room else 0
-        if len(self._batch) == MAX_DENIALS or (self._room and self._bytes + size > self._room):
+        if len(self._batch) == self._most or (self._room and self._bytes + size > self._room):
             self.flush()
         self._batch.append(record)
         self._bytes += size
 
-    def _reject(self, file: str, line: int, cause: str) -> None:
+    def reject(self, file: str, line: int, cause: str) -> None:
         self.tally.read += 1
         self.tally.rejected += 1
         self._on_rejection(rejection := Rejection(file=file, line=line, cause=printable(cause)))
         self.tally.rejections += [rejection] * (self.tally.rejected <= MAX_LISTED_REJECTIONS)
+
+
+def checking_intake(
+    record: Callable[[Reports], Added], options: Options, on_rejection: Callable[[Rejection], None]
+) -> Intake:
+    """For a log that this machine opens itself: what is checked here is not checked again."""
+    return Intake(lambda batch: record(reports_of(batch)), options, on_rejection, None, LOCAL_BATCH_RECORDS, denial_of)
 
 
 def decisions_in(text: Text, kind: str, options: Options, whole: bool = False) -> Found:

@@ -10,7 +10,7 @@ import msgspec
 
 from counterfoil.api.importers.times import time_of
 from counterfoil.api.service.ingest.operations import Denial, EarlierReading
-from counterfoil.api.service.redaction import redact, redact_text
+from counterfoil.api.service.redaction import holds_credential, redact, redact_text
 from counterfoil.api.service.validation import parse_request
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.canonical import Json
@@ -20,6 +20,7 @@ FIELDS = tuple(field.name for field in dataclasses.fields(Denial) if field.name 
 SHORT = {"time": "source_time", "id": "source_id", "agent": "agent_id", "task": "task_id", "error": "native_error"}
 
 _REREAD = tuple(field.name for field in dataclasses.fields(EarlierReading))
+_LONGEST_NAME = 256
 _LONGEST = {"target": 2_048, "native_error": 512}
 _DECISIONS = {
     **dict.fromkeys(("allow", "allowed", "permit", "permitted", "accept", "granted", "true", "yes"), "ALLOW"),
@@ -68,6 +69,15 @@ Record = Json  # the fields of a ``Denial``
 
 
 def record_of(fields: Json, options: Options) -> Record:
+    parse_request(Denial, record := _unchecked(fields, options))
+    return record
+
+
+def denial_of(fields: Json, options: Options) -> Denial:
+    return parse_request(Denial, _unchecked(fields, options))
+
+
+def _unchecked(fields: Json, options: Options) -> Record:
     """``fields["rest"]`` is whatever else tells this record from another with its id. Only its hash is kept.
 
     ``fields["earlier"]`` has release 1's values for those fields that it read otherwise.
@@ -90,7 +100,6 @@ def record_of(fields: Json, options: Options) -> Record:
     except ValueError:
         raise InvalidInput("It is not UTF-8. Save the file as UTF-8.") from None
     record.setdefault("source_id", record["fingerprint"][:16])
-    parse_request(Denial, record)
     return record
 
 
@@ -100,7 +109,7 @@ def _given(fields: Json, options: Options) -> Json:
 
 def _cleaned(given: Json, decision: str) -> tuple[Record, str]:
     """And the target with its query, which only the fingerprint covers."""
-    record = {name: _text(name, value) for name, value in given.items()}
+    record = dict(given) if _is_clean(given) else {name: _text(name, value) for name, value in given.items()}
     record["decision"], record["axis"] = decision, record["axis"].strip().lower()
     target = record["target"]
     if "://" in target or record["axis"] == "egress" or (record["axis"] == "api" and "?" in target):
@@ -110,10 +119,19 @@ def _cleaned(given: Json, decision: str) -> tuple[Record, str]:
     return record, target
 
 
+def _is_clean(given: Json) -> bool:
+    """Whether ``_text`` would leave every value as it is. Most records are so, and one search is quicker than many."""
+    try:
+        is_printable = "".join(values := given.values()).isprintable()
+    except TypeError:
+        return False
+    return is_printable and max(map(len, values)) <= _LONGEST_NAME and not holds_credential("\n".join(values))
+
+
 def _text(name: str, value: Any) -> str:
     text = redact_text(value) if isinstance(value, str) else msgspec.json.encode(redact(value), order="sorted").decode()
     if not text.isprintable():
         if re.search("[\udc80-\udcff]", text):
             raise InvalidInput("It is not UTF-8. Save the file as UTF-8.")
         text = printable(text)
-    return text if len(text) <= (longest := _LONGEST.get(name, 256)) else text[: longest - 1] + "\u2026"
+    return text if len(text) <= (longest := _LONGEST.get(name, _LONGEST_NAME)) else text[: longest - 1] + "\u2026"

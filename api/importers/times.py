@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 from counterfoil.analytics.moments import parse_moment
 from counterfoil.api.service.redaction import redact_text
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.format.times import format_time, system_clock
+from counterfoil.ledger.format.times import format_time, is_time, system_clock
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 MAX_CHARACTERS = 100
@@ -24,6 +24,8 @@ _ZONE = re.compile(r"(?i)[0-9] ?(?![ap]m$)([a-z][\w/+-]*|[+-][0-9:]+)$|[ap]m \S+
 
 def time_of(value: object, zone: str | None, year: int | None, order: str | None) -> str:
     text = str(value).strip()
+    if is_time(text):
+        return text
     if epoch := _EPOCH.fullmatch(text):
         micros = int(((epoch[2] or epoch[4] or "") + "000000")[:6])
         return format_time(datetime.fromtimestamp(int(epoch[1] or epoch[3]), UTC).replace(microsecond=micros))

@@ -1,15 +1,14 @@
 """The command that imports other systems' logs."""
 
 import dataclasses
-import gzip
 import json
 import sqlite3
 import sys
-import zlib
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
@@ -17,15 +16,16 @@ from counterfoil.api.cli import describe, terminal
 from counterfoil.api.cli.commands.replicate import stop_on_signals
 from counterfoil.api.cli.connections import kafka_of
 from counterfoil.api.cli.invocation import BAD_INPUT, Invocation, invoked
-from counterfoil.api.importers.detection import format_of
+from counterfoil.api.importers import ahead
+from counterfoil.api.importers.files import BrokenOff, read_file
 from counterfoil.api.importers.formats.catalog import FORMATS, PASSED_OVER
-from counterfoil.api.importers.pipeline import REMOTE_BATCH_BYTES, Intake, Rejection, Tally, decisions_in
-from counterfoil.api.importers.reading import Text
+from counterfoil.api.importers.pipeline import REMOTE_BATCH_BYTES, Intake, Rejection, Tally, checking_intake
 from counterfoil.api.importers.records import Options, Record, assignments
 from counterfoil.api.importers.times import DATE_ORDERS
+from counterfoil.api.service.ingest.denials import RecordReports
+from counterfoil.api.service.ingest.digests import Reports
 from counterfoil.api.service.ingest.operations import MAX_PREVIEWED, Added, ReportDenials
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.files import open_input
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.verify.verifier import Progress
@@ -72,12 +72,15 @@ def import_logs(
     if bool(files) == bool(topic) or (topic and (preview or not kafka)):
         raise InvalidInput("Name files, or else a --topic and its --kafka. A preview is for files.")
     send = rehearsal or (lambda batch: run.call(ReportDenials, denials=batch))
+    record = None if preview or run.settings.url else lambda reports: run.backend.call(RecordReports(reports=reports))
 
     def make_intake(also: Callable[[Rejection], None] = lambda rejection: None) -> Intake:
         def rejected(rejection: Rejection) -> None:
             terminal.note("{file}:{line}: {cause}".format_map(rejection))
             also(rejection)
 
+        if record:
+            return checking_intake(record, options, rejected)
         return Intake(send, options, rejected, REMOTE_BATCH_BYTES if run.settings.url else None)
 
     if settings := topic and kafka_of(kafka, topic):
@@ -91,7 +94,7 @@ def import_logs(
                 raise InvalidInput(f"There is no file {path}. Nothing was imported.")
         intake = make_intake()
         with terminal.progress_bar() as progress:
-            outcomes = {str(path): _import_file(path, intake, options, progress) for path in files}
+            outcomes = {str(path): _import_file(path, intake, options, progress, record) for path in files}
         tally = intake.tally
     no_decisions = {name: one.why_none for name, one in outcomes.items() if one.why_none}
     for name, why in no_decisions.items():
@@ -125,32 +128,19 @@ def _summary(tally: Tally, preview: bool) -> list[str]:
     ]
 
 
-def _import_file(path: Path, intake: Intake, options: Options, progress: Progress) -> _Outcome:
-    before = dataclasses.replace(intake.tally)
-    with open_input(path) as file:
-        size = path.stat().st_size if file.seekable() else 0
-        try:
-            text = Text(file)
-            kind = format_of(text, options)
-
-            def shown() -> Any:
-                for count, found in enumerate(
-                    decisions_in(text, kind, options, whole=True) if text.head.strip() else ()
-                ):
-                    if size and count % 1_024 == 0:
-                        progress(path.name, file.tell(), size)
-                    yield found
-
-            intake.take(kind, shown(), str(path))
-        except (EOFError, zlib.error, gzip.BadGzipFile, InvalidInput) as error:
-            intake.flush()
-            cause = str(error) if isinstance(error, InvalidInput) else "Its gzip is damaged or cut short."
-            raise InvalidInput(f"{path}: {cause} Until then, {intake.tally.added:,} were added.") from None
-    intake.flush()
-    tally = intake.tally
+def _import_file(
+    path: Path, intake: Intake, options: Options, progress: Progress, record: Callable[[Reports], Added] | None = None
+) -> _Outcome:
+    before, tally, shown = dataclasses.replace(intake.tally), intake.tally, partial(progress, path.name)
+    try:
+        if record and ahead.is_worth_it(path):
+            kind, detected = ahead.read_ahead(path, intake, options, shown, record)
+        else:
+            kind, detected = read_file(path, intake, options, shown)
+    except BrokenOff as error:
+        raise InvalidInput(f"{path}: {error} Until then, {tally.added:,} were added.") from None
     if tally.added + tally.repeated > before.added + before.repeated:
         return _Outcome(kind)
-    detected = format_of(text, options._replace(format=None))
     return _without_decisions(kind, detected, tally.rejected - before.rejected, tally.passed_over - before.passed_over)
 
 

@@ -2,20 +2,21 @@
 
 import re
 
-from msgspec.structs import replace
+import msgspec
 
 from counterfoil.api.service import seen
 from counterfoil.api.service.addresses import warnings_of
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.core import Service, handles, private_part
 from counterfoil.api.service.directory import MAX_NAMES
-from counterfoil.api.service.ingest.digests import event_of, keyed, mistaken_digest
+from counterfoil.api.service.ingest.digests import Reports, keyed, reports_of
 from counterfoil.api.service.ingest.operations import MAX_PREVIEWED, Added, ReportDenials
+from counterfoil.api.service.operation import Operation
 from counterfoil.ledger.errors import Conflict
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.entry import Draft
 from counterfoil.ledger.write.batch import Batch, Recorded
-from counterfoil.projections.events.ingest import DenialRecorded
+from counterfoil.projections.events.ingest import DenialRecorded, PermitRecorded
 from counterfoil.projections.events.people import PSEUDONYM
 from counterfoil.projections.rules.v2.entitlement import require_entitled
 from counterfoil.projections.state.live import State
@@ -26,30 +27,44 @@ SHORTEST_REPLACED = 4
 UNNAMED = "(in the private part)"
 TO_BE_NAMED = "(a pseudonym)"  # in a preview, which makes none
 
+_KINDS = {kind.TYPE: kind for kind in (DenialRecorded, PermitRecorded)}
+
+
+class RecordReports(Operation[Added]):
+    """``ReportDenials`` for records already checked and redacted. It has no route, so none comes from outside."""
+
+    ROLES = ReportDenials.ROLES
+    reports: Reports
+    preview: bool = False
+
 
 @handles(ReportDenials)
 def report_denials(service: Service, caller: Caller, request: ReportDenials) -> Added:
     service.home.require_signing()
-    events = [event_of(denial) for denial in request.denials]
-    drafts = [event.draft() for event in events]
-    pairs = zip(events, map(mistaken_digest, request.denials), strict=True)
-    mistaken = {event.digest: [digest] for event, digest in pairs if digest}  # what each would correct, in every form
+    return record_reports(service, caller, RecordReports(reports=reports_of(request.denials), preview=request.preview))
+
+
+@handles(RecordReports)
+def record_reports(service: Service, caller: Caller, request: RecordReports) -> Added:
+    service.home.require_signing()
+    drafts = given = request.reports.drafts
+    mistaken = {own: [wrong] for own, wrong in request.reports.mistaken.items()}  # in every form
     service.prepare_to_sign(caller)
     service.permit(caller, request.ROLES)
     people = service.sequencer.writer.follower.state.people
     if people.is_on:  # a record may have been imported before pseudonyms, or since
         key = service.home.keyring.secret("api-key") or service.signer().sign(b"counterfoil/record-digest/v1\n")
-        drafts += [replace(event, digest=keyed(key, event.digest)).draft() for event in events]
+        drafts = given + [one._replace(data=one.data | {"digest": keyed(key, one.data["digest"])}) for one in given]
         mistaken = {keyed(key, own): [wrong, keyed(key, wrong)] for own, (wrong,) in mistaken.items()}
     suspects = [digest for forms in mistaken.values() for digest in forms]
-    cold = seen.prepare(service, drafts + seen.named(suspects))
 
-    def command(batch: Batch[State]) -> tuple[list[Draft], list[Recorded]]:
-        actor, new = caller.admit(batch, request), seen.unseen(service, batch, drafts, cold)
-        for event in events if actor.via and batch.state.keys[actor.via].within else ():
-            require_entitled(batch.state, event, actor, batch.time)
+    def command(batch: Batch[State], cold: seen.Cold | None) -> tuple[list[Draft], list[Recorded]]:
+        actor = caller.admit(batch, request)
+        for draft in given if actor.via and batch.state.keys[actor.via].within else ():
+            require_entitled(batch.state, msgspec.convert(draft.data, _KINDS[draft.type]), actor, batch.time)
+        new = seen.unseen(service, batch, drafts, cold)
         if batch.state.people.is_on:
-            if len(drafts) == len(events):
+            if len(drafts) == len(given):
                 raise Conflict("Pseudonyms have just been switched on. Send these again.")
             new = _new_in_both_forms(drafts, new)
         if suspects and (places := seen.places(service, batch, suspects, cold)):
@@ -58,9 +73,9 @@ def report_denials(service: Service, caller: Caller, request: ReportDenials) -> 
             return [_signable(service, batch, draft, preview=True) for draft in new], []
         return new, [actor.append(batch, _signable(service, batch, draft)) for draft in new]
 
-    new, recorded = service.sequencer.call(command)
+    new, recorded = seen.call(service, drafts + seen.named(suspects), command)
     caller.warnings += warnings_of((one.event for one in recorded), people.is_on)
-    answer = Added(seqs=[one.event.seq for one in recorded], added=len(new), repeated=len(events) - len(new))
+    answer = Added(seqs=[one.event.seq for one in recorded], added=len(new), repeated=len(given) - len(new))
     if corrected := sum("corrects" in draft.data for draft in new):
         answer["corrected"] = corrected
     if request.preview:
@@ -87,9 +102,10 @@ def _new_in_both_forms(drafts: list[Draft], unseen: list[Draft]) -> list[Draft]:
 
 def _signable(service: Service, batch: Batch[State], draft: Draft, preview: bool = False) -> Draft:
     """A subject that is no agent may be a person, so it gets a pseudonym, in the error and the target too."""
-    state, data = batch.state, dict(draft.data)
-    if not (state.people.is_on and (subject := data.get("subject", "")).strip()) or subject in state.agents:
+    state = batch.state
+    if not (state.people.is_on and (subject := draft.data.get("subject", "")).strip()) or subject in state.agents:
         return draft
+    data = dict(draft.data)
     service.directory.sync(state)
     if mapped := mapping_for(state.mappings.values(), data["source"], subject):
         signed, private = mapped.subject, mapped.subject != subject  # what follows a role may be a person

@@ -1,1 +1,1 @@
-"""The log as a Kafka topic. Only ``topic`` imports the client, which is slow to load."""
+"""The log as a Kafka topic. ``settings`` and ``report`` do not import the client, which is slow to load."""

@@ -7,17 +7,20 @@ relay sends an unbroken run that starts no later than the topic's end. Readers m
 import logging
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate
 
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, StoreFailure, Tampered, Unavailable
 from counterfoil.ledger.format.checkpoint import Checkpoint
-from counterfoil.ledger.format.entry import is_entry, parse_entry
-from counterfoil.ledger.format.merkle import HASH_BYTES, Frontier, leaf_hash
+from counterfoil.ledger.format.entry import is_entry, parse_all, parse_entry
+from counterfoil.ledger.format.merkle import HASH_BYTES, Frontier, leaf_hash, leaf_hashes
 from counterfoil.ledger.format.tiles import TILE_WIDTH
 from counterfoil.ledger.format.times import now
 from counterfoil.ledger.home import Home
-from counterfoil.ledger.replicate.kafka.records import Record, checkpoint_record, entry_record
+from counterfoil.ledger.replicate.kafka.batches import BATCH_OVERHEAD_BYTES, RECORD_OVERHEAD_BYTES, Record
+from counterfoil.ledger.replicate.kafka.records import checkpoint_record, entry_record
 from counterfoil.ledger.replicate.kafka.report import RelayReport, read_report, write_report
 from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
 from counterfoil.ledger.replicate.kafka.topic import Topic
@@ -31,7 +34,7 @@ RECHECK_SECONDS = 10.0  # after a contradiction
 REPORT_SECONDS = 1.0
 HEARTBEAT_SECONDS = 5.0
 MAX_SEARCH_STEPS = 64
-RECORD_OVERHEAD_BYTES = 512  # key, headers and framing, with the longest origin
+FIRST_READ_ENTRIES = 1_000
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ class Relay:
         self._sent: Frontier | None = None  # the tree of what is in the topic, when that is known
         self._sealed = False  # whether the topic ends with its checkpoint
         self._end = 0
+        self._reading = FIRST_READ_ENTRIES  # about as many as fill a batch
         self._running = False  # if not, problems are the caller's to report
         self._reported = self.report
         self._report_due = self._check_due = 0.0
@@ -180,21 +184,35 @@ class Relay:
 
         False if the topic has changed under this relay, which must then find its place again.
         """
-        checkpoint, records, room = tree.checkpoint, list[Record](), self.topic.batch_bytes - 2 * RECORD_OVERHEAD_BYTES
-        for entry in self._store.entries(sent.size, checkpoint.size):
-            if (room := room - len(entry) - RECORD_OVERHEAD_BYTES) < 0 and records:
-                break
-            records.append(entry_record(parse_entry(entry, sent.size), entry))
-            sent.append(leaf_hash(entry))
-        if sent.size < checkpoint.size and not records:
-            raise Tampered(f"Entry {sent.size} is missing. Run `counterfoil verify`.", sent.size)
+        checkpoint, seal = tree.checkpoint, checkpoint_record(tree.checkpoint)
+        room = self.topic.batch_bytes - BATCH_OVERHEAD_BYTES - RECORD_OVERHEAD_BYTES - len(seal)
+        entries, records = self._next_batch(sent.size, checkpoint.size, room)
+        sent.extend(leaf_hashes(entries))
         self._require_extends(tree, sent.size, sent.root(), prove=True)
         self._sealed = sent.size == checkpoint.size
-        records += [checkpoint_record(checkpoint)] * self._sealed
+        records += [seal] * self._sealed
         if not self._topic_is_as_left() or self.topic.publish(records) != self._end:
             return False
         self._end += len(records)
         return True
+
+    def _next_batch(self, start: int, end: int, room: int) -> tuple[list[bytes], list[Record]]:
+        """The entries from ``start`` on whose records fit in ``room`` bytes, but at least one, and those records."""
+        if start == end:
+            return [], []
+        entries, unread = list[bytes](), room
+        for entry in self._store.entries(start, min(end, start + self._reading)):
+            entries.append(entry)
+            if (unread := unread - len(entry)) < 0:
+                break
+        if not entries:
+            raise Tampered(f"Entry {start} is missing. Run `counterfoil verify`.", start)
+        parsed = parse_all(entries)
+        events = parsed[1] if parsed else [parse_entry(entry, seq) for seq, entry in enumerate(entries, start)]
+        records = list(map(entry_record, events, entries))
+        filled = list(accumulate(len(record) + RECORD_OVERHEAD_BYTES for record in records))
+        self._reading, fitting = max(1, room * len(records) // filled[-1]), max(1, bisect_right(filled, room))
+        return entries[:fitting], records[:fitting]
 
     def _topic_is_as_left(self) -> bool:
         self._check_due = time.monotonic() + HEARTBEAT_SECONDS

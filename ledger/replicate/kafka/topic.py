@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
 
 from counterfoil.ledger.errors import InvalidInput, Unavailable
-from counterfoil.ledger.replicate.kafka.records import Record
+from counterfoil.ledger.replicate.kafka.batches import Record
+from counterfoil.ledger.replicate.kafka.producer import Producer
 from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
 
 ANSWER_SECONDS = 5
@@ -54,7 +55,7 @@ class Topic:
         self._settings = settings
         self._partition = TopicPartition(self.name, 0)
         self._consumer: Any = None
-        self._producer: Any = None
+        self._producer: Producer | None = None
         self._position: int | None = None
         library = logging.getLogger("kafka")
         library.addHandler(_complaints)
@@ -118,21 +119,8 @@ class Topic:
         One batch is in flight at a time: a producer that gave up on one and sent the next would leave a gap.
         """
         with self._failing():
-            self._producer = self._producer or self._open(
-                KafkaProducer,
-                acks="all",
-                enable_idempotence=True,
-                batch_size=BATCH_BYTES,
-                linger_ms=ANSWER_SECONDS * 1_000,  # nothing leaves before the flush
-                delivery_timeout_ms=DELIVERY_SECONDS * 1_000,
-                max_block_ms=ANSWER_SECONDS * 1_000,
-                allow_auto_create_topics=False,
-                metrics_enabled=False,
-            )
-            sent = [self._producer.send(self.name, value, key, headers, 0) for key, value, headers in records]
-            self._producer.flush(DELIVERY_SECONDS + ANSWER_SECONDS)
-            sent[-1].get(0)
-            return int(sent[0].get(0).offset)
+            self._producer = self._producer or Producer(self._partition, DELIVERY_SECONDS, **self._options())
+            return self._producer.send(records)
 
     def close(self) -> None:
         consumer, producer = self._consumer, self._producer
@@ -141,7 +129,7 @@ class Topic:
             if consumer:
                 consumer.close()
             if producer:
-                producer.close(1)
+                producer.close()
 
     def _reader(self) -> Any:
         if self._consumer is None:
@@ -171,15 +159,16 @@ class Topic:
             made.append(kind.DEFAULT_CONFIG["kafka_client"](**configuration))
             return made[-1]
 
-        milliseconds = ANSWER_SECONDS * 1_000
-        options |= {"bootstrap_timeout_ms": milliseconds, "request_timeout_ms": milliseconds}
-        options |= {"client_id": "counterfoil", "reconnect_backoff_max_ms": 1_000, "kafka_client": network}
         try:
-            return kind(**self._settings.client_options(), **options)
+            return kind(**self._options(), **options, kafka_client=network)
         except BaseException:
             for layer in made:
                 layer.close()
             raise
+
+    def _options(self) -> dict[str, Any]:
+        waits = dict.fromkeys(("bootstrap_timeout_ms", "request_timeout_ms"), ANSWER_SECONDS * 1_000)
+        return self._settings.client_options() | waits | {"client_id": "counterfoil", "reconnect_backoff_max_ms": 1_000}
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
