@@ -19,6 +19,7 @@ from counterfoil.api.http.listening import stop_on_signals
 from counterfoil.api.http.seated_server import SeatedServer, connection_limit
 from counterfoil.api.http.workers.crew import Crew
 from counterfoil.api.http.workers.messages import Orders
+from counterfoil.api.http.workers.signers import Signers
 from counterfoil.api.service.core import Service
 from counterfoil.ledger.errors import Unavailable
 
@@ -57,6 +58,8 @@ class _Server(SeatedServer):
         self._new_crew = partial(Crew, workers, desk, app, Orders(connections // max(workers, 2), files))
         self._workers = workers
         self._crew: Crew | None = None
+        self._signers = Signers(max(workers, 1))
+        self._writer = service.sequencer.writer
         # Requests make no cycles to speak of, so the collector need not run every few of them.
         gc.freeze()
         gc.set_threshold(50_000)
@@ -66,7 +69,9 @@ class _Server(SeatedServer):
         return self._crew.hand_over(own) if self._crew else own()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._writer.sign_elsewhere = self._signers.begin
         if self._workers:
+            self._signers.start()
             self._crew = self._new_crew()
             await self._crew.start()
         await super().startup(sockets)
@@ -74,3 +79,5 @@ class _Server(SeatedServer):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         crew, self._crew = self._crew, None
         await asyncio.gather(super().shutdown(sockets), *([crew.stop()] if crew else []))
+        self._writer.sign_elsewhere = None
+        await self._signers.stop()

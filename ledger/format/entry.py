@@ -11,7 +11,7 @@ import msgspec
 from counterfoil.ledger.errors import InvalidInput, Tampered, TooLarge
 from counterfoil.ledger.format.canonical import canonical, is_plainly_canonical
 from counterfoil.ledger.format.ed25519 import verifies_quickly
-from counterfoil.ledger.format.notes import Signer, VerifierKey
+from counterfoil.ledger.format.notes import VerifierKey
 
 FORMAT_VERSION = 1
 MAX_ENTRY_BYTES = 65_535
@@ -109,10 +109,13 @@ def encode_event(event: Event) -> bytes:
     return body
 
 
-def seal_all(bodies: Sequence[bytes], signer: Signer) -> list[bytes]:
-    """Sign encoded events, and make them entries."""
+def messages_of(bodies: Sequence[bytes]) -> list[bytes]:
+    """What is signed for each encoded event."""
     context = _signed_message(b"", FORMAT_VERSION)
-    signatures = signer.sign_all([context + body for body in bodies])
+    return [context + body for body in bodies]
+
+
+def entries_of(bodies: Sequence[bytes], signatures: Sequence[bytes]) -> list[bytes]:
     return [
         b"".join((_OPENING, body, _BEFORE_SIGNATURE, binascii.b2a_base64(signature, newline=False), _CLOSING))
         for body, signature in zip(bodies, signatures, strict=True)

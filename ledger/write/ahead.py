@@ -1,6 +1,6 @@
 """Deciding the next batch while this one is signed and stored.
 
-It is only a head start. Nothing here is signed or answered, and state forgets it before the batch under it ends. The
+It is only a head start. Nothing here is stored or answered, and state forgets it before the batch under it ends. The
 writer takes it up only if that batch was committed, nothing else has been, and the same commands come next.
 """
 
@@ -37,6 +37,7 @@ class Ahead(Generic[S]):
                     self.commands.append(command)
                     self._outcomes.append(outcome)
                     size = len(batch.recorded)
+                batch.sign_early()
         except CounterfoilError:
             self.is_open = False
         if len(batch.recorded) > size:  # one stopped half way

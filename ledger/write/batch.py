@@ -20,7 +20,8 @@ from counterfoil.ledger.format.entry import (
     PrivatePart,
     Salted,
     encode_event,
-    seal_all,
+    entries_of,
+    messages_of,
 )
 from counterfoil.ledger.format.merkle import leaf_hashes
 from counterfoil.ledger.format.notes import Signer, VerifierKey
@@ -31,7 +32,12 @@ from counterfoil.ledger.store import AppendBatch
 from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
 from counterfoil.ledger.write.follower import S
 
+# Events are sent to be signed ahead of their batch once there are this many.
+EARLY_FROM_EVENTS = 8
+
 T = TypeVar("T")
+Signatures = Callable[[], list[bytes]]  # waits for them
+BeginSigning = Callable[[Signer, Sequence[bytes]], Signatures]
 
 
 class Recorded(msgspec.Struct, gc=False):
@@ -53,15 +59,17 @@ class Outcome(msgspec.Struct, frozen=True):
 class Batch(Generic[S]):
     """What a command sees: ``state`` with every earlier event in it, the ``time``, and ``append``."""
 
-    def __init__(self, chain: Chain, state: S, keyring: Keyring) -> None:
+    def __init__(self, chain: Chain, state: S, keyring: Keyring, elsewhere: BeginSigning | None = None) -> None:
         self.state = state
         self.time = chain.time
         self.chain = chain.copy()  # its tree lacks the events that are not yet signed
         self.recorded: list[Recorded] = []
         self.must_deliver: list[int] = []
         self._base, self._first_seq = chain, chain.size
-        self._keyring = keyring
+        self._keyring, self._elsewhere = keyring, elsewhere
         self._unsigned: list[bytes] = []
+        self._begun: list[Signatures] = []
+        self._sent = 0  # how many of the unsigned those are for
         self._runs = RunCollector()
         self._private_parts: list[PrivatePart] = []
         self._erased: list[int] = []
@@ -72,7 +80,7 @@ class Batch(Generic[S]):
 
     def following(self) -> "Batch[S]":
         """The next batch, before this one is signed. It cannot be sealed until it has been told to ``follow``."""
-        after = Batch(self.chain, self.state, self._keyring)
+        after = Batch(self.chain, self.state, self._keyring, self._elsewhere)
         after._first_seq, after.time = self.next_seq, self.time
         return after
 
@@ -131,6 +139,12 @@ class Batch(Generic[S]):
     def signer(self) -> Signer:
         return self._keyring.signer_for(self.chain.key)
 
+    def sign_early(self) -> None:
+        """If other processes sign, they may begin. What they give is dropped unless this batch is sealed."""
+        if self._elsewhere and len(self._unsigned) - self._sent >= EARLY_FROM_EVENTS:
+            self._begun.append(self._elsewhere(self.signer(), messages_of(self._unsigned[self._sent :])))
+            self._sent = len(self._unsigned)
+
     def seal(self, server_time: datetime | None) -> AppendBatch:
         lookups = dict(self.state.lookups())  # now, since the next batch may be begun while this is signed
         self._sign(signer := self.signer())
@@ -147,14 +161,16 @@ class Batch(Generic[S]):
         )
 
     def _sign(self, signer: Signer) -> None:
-        start = self.chain.size
-        waiting, entries = self.recorded[start - self._base.size :], seal_all(self._unsigned, signer)
+        start, rest = self.chain.size, messages_of(self._unsigned[self._sent :])
+        last = self._elsewhere(signer, rest)() if self._elsewhere else signer.sign_all(rest)
+        signatures = [signature for wait in self._begun for signature in wait()] + last
+        waiting, entries = self.recorded[start - self._base.size :], entries_of(self._unsigned, signatures)
         for recorded, entry in zip(waiting, entries, strict=True):
             recorded.entry = entry
         if entries:  # only the last can name a key
             self._runs.extend(start, self.chain.tree.extend(leaf_hashes(entries[:-1])))
             self.chain.extend(waiting[-1].event, entries[-1], self._runs)
-        self._unsigned = []
+        self._unsigned, self._begun, self._sent = [], [], 0
 
 
 # A command may run more than once, against newer state, so it must change nothing but its batch.

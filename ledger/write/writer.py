@@ -1,8 +1,9 @@
 """Runs commands against live state and commits what they append, as one step.
 
-A batch is decided first, and signed only once this process holds the head's lock, so a lost race signs nothing. If
-another server got there first, the batch's state changes are undone, what is new is verified and folded, and the
-commands run again under the lock. So every command sees every earlier event, on any number of servers.
+A batch is decided first, and gets its checkpoint only once this process holds the head's lock, so a lost race lets
+nothing out. If another server got there first, the batch's state changes are undone, what is new is verified and
+folded, and the commands run again under the lock. So every command sees every earlier event, on any number of
+servers.
 """
 
 import logging
@@ -18,11 +19,10 @@ from counterfoil.ledger.fibre import off_loop
 from counterfoil.ledger.format.checkpoint import Checkpoint
 from counterfoil.ledger.format.entry import SYSTEM_ACTOR, UNDELIVERED, Draft
 from counterfoil.ledger.format.times import Clock, system_clock
-from counterfoil.ledger.keys.keyring import Keyring
 from counterfoil.ledger.store import AppendBatch, Head
 from counterfoil.ledger.store.base import MAX_CLOCK_SKEW_SECONDS
 from counterfoil.ledger.write.ahead import Ahead
-from counterfoil.ledger.write.batch import Batch, Command
+from counterfoil.ledger.write.batch import Batch, BeginSigning, Command
 from counterfoil.ledger.write.batch import Outcome as Outcome
 from counterfoil.ledger.write.follower import Follower, S
 from counterfoil.ledger.write.roll import GRACE_SECONDS, Attendance, Awaited, object_if_ahead
@@ -56,7 +56,7 @@ class Writer(Generic[S]):
     ) -> None:
         self.follower, self.reopen = follower, reopen
         self.attendance = Attendance(follower.store, follower.home)
-        self.keyring: Keyring = follower.home.keyring
+        self.sign_elsewhere: BeginSigning | None = None
         self.ahead: Ahead[S] | None = None
         self.on_ahead: Callable[[], None] | None = None  # told when there is an open one
         self.on_turn: Callable[[], None] = lambda: None  # may add to the commands, after a wait for another server
@@ -175,6 +175,8 @@ class Writer(Generic[S]):
                     return None
                 self._attend_unlocked(head, self.follower.checkpoint)
                 return outcomes
+            if not self.attendance.problem:
+                batch.sign_early()
             with self._store.locked(until_append=True) as head:
                 if not self.follower.is_at(head) or abs(_skew(self._began, head)) > MAX_CLOCK_SKEW_SECONDS:
                     return None
@@ -260,7 +262,10 @@ class Writer(Generic[S]):
         follower, ahead, self.ahead = self.follower, self.ahead, None
         follower.state.begin()
         begun = ahead.taken_up(follower.chain, commands) if ahead and not self._undelivered else None
-        batch, outcomes = begun or (Batch(follower.chain, follower.state, self.keyring), [])
+        batch, outcomes = begun or (
+            Batch(follower.chain, follower.state, follower.home.keyring, self.sign_elsewhere),
+            [],
+        )
         if self._clock is system_clock:
             self._began = self._clock()
             batch.set_time(self._began)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from counterfoil.api.service.forensics.verifying import verify_entry, verify_log
 from counterfoil.ledger.errors import InvalidInput, NotFound, Tampered, UnknownKey
 from counterfoil.ledger.format.checkpoint import PROOF_HEADER, Checkpoint, InclusionProof
-from counterfoil.ledger.format.entry import seal_all
+from counterfoil.ledger.format.entry import entries_of, messages_of
 from counterfoil.ledger.format.notes import Note, VerifierKey
 from counterfoil.ledger.format.tiles import Tile, pack_bundle, parse_tile_path, unpack_bundle
 from counterfoil.ledger.verify.sources import ExportSource
@@ -103,7 +103,7 @@ def _bodies(seq):
 def test_whatever_the_keys_holder_signs_gets_a_verdict_that_blames_no_earlier_entry(verify_export, change):
     seq, body = change
     key = signer(EVENTS[seq]["key"])
-    entries = [*ENTRIES[:seq], *seal_all([body], key)]
+    entries = [*ENTRIES[:seq], *entries_of([body], key.sign_all(messages_of([body])))]
     note = Checkpoint.sign(len(entries), forgery.root(entries), key).note
     verdict = verify_export(b"\n".join(entries), note, KEYS, deep=True)
     assert verdict.first_bad_seq in (None, seq), verdict

@@ -1,1 +1,1 @@
-"""The processes of ``serve --workers``, which do all of a decision that needs no order."""
+"""A server's front and signing processes, which do the parts of a decision that need no order."""

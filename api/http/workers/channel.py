@@ -25,7 +25,6 @@ class Channel(asyncio.Protocol, Generic[M]):
         self._decode: Callable[[bytearray], list[M]] = msgspec.msgpack.Decoder(list[kind]).decode
         self._received, self._lost = received, lost
         self._arrived, self._outgoing = bytearray(), list[object]()
-        self._loop = asyncio.get_running_loop()
         self.is_open = False
         self.silences = 0  # for a watcher to count up
 
@@ -52,7 +51,7 @@ class Channel(asyncio.Protocol, Generic[M]):
         if at_once:
             self.flush()
         elif len(self._outgoing) == 1:
-            self._loop.call_soon(self.flush)
+            asyncio.get_running_loop().call_soon(self.flush)
 
     def flush(self) -> None:
         """With nothing to send, this only shows that the process is alive."""
@@ -62,4 +61,5 @@ class Channel(asyncio.Protocol, Generic[M]):
 
     def close(self) -> None:
         if self.is_open:
+            self.is_open = False
             self._transport.abort()

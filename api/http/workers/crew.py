@@ -1,4 +1,4 @@
-"""All of a server's front and signing processes. While one is missing, the others or the server itself do its work."""
+"""All of a server's front processes. While one is missing, the others or the server itself do its work."""
 
 import asyncio
 import logging
@@ -6,16 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
-from typing import Any, cast
+from typing import cast
 
 from starlette.types import ASGIApp
 
 from counterfoil.api.http.desk import OwnDesk
 from counterfoil.api.http.listening import SHUTDOWN_SECONDS
-from counterfoil.api.http.workers.child import Child, keep_running
+from counterfoil.api.http.workers.child import keep_running
 from counterfoil.api.http.workers.fronts import FrontProcess
 from counterfoil.api.http.workers.messages import Orders
-from counterfoil.api.http.workers.signers import SharingKeyring, SigningProcess
 
 START_SECONDS = 30
 # A front speaks every second. These are counted one by one, so that a pause of this process is not held against it.
@@ -30,18 +29,15 @@ class Crew:
     def __init__(self, count: int, desk: OwnDesk, app: ASGIApp, orders: Orders) -> None:
         self._new_front, self._orders = partial(FrontProcess, desk, app), orders
         self._fronts = [self._new_front() for _ in range(count)]
-        self._signers = [SigningProcess() for _ in range(count)]
         self._turns, self._stopping = cycle(range(count)), asyncio.Event()
-        desk.service.sequencer.writer.keyring = SharingKeyring(desk.service.home.keyring, self._signers)
 
     async def start(self) -> None:
         """A connection stays where it began, so this waits for the fronts."""
-        places = range(len(self._fronts))
-        self._keeping_fronts = [self._keep("front", partial(self._run_front, place)) for place in places]
-        self._keeping_signers = [self._keep("signing", partial(self._run_signer, place)) for place in places]
+        lives = (partial(self._run_front, place) for place in range(len(self._fronts)))
+        self._keeping = [asyncio.create_task(keep_running("front", live, self._stopping)) for live in lives]
         self._watching = asyncio.create_task(self._watch())
         for _ in range(START_SECONDS * 50):
-            if all(child.is_ready for child in self._children()):
+            if all(front.is_ready for front in self._fronts):
                 return
             await asyncio.sleep(0.02)
         log.warning("Not every worker has started after %d s. Serving without them until they have.", START_SECONDS)
@@ -52,31 +48,21 @@ class Crew:
         self._watching.cancel()
         for front in self._fronts:
             front.terminate()
-        await asyncio.wait(self._keeping_fronts, timeout=SHUTDOWN_SECONDS + 2)
-        for child in self._children():
-            child.kill()
-        await asyncio.wait([*self._keeping_fronts, *self._keeping_signers], timeout=1)
+        await asyncio.wait(self._keeping, timeout=SHUTDOWN_SECONDS + 2)
+        for front in self._fronts:
+            front.kill()
+        await asyncio.wait(self._keeping, timeout=1)
 
     def hand_over(self, otherwise: Callable[[], asyncio.Protocol]) -> asyncio.Protocol:
         """For a new connection. Fronts get them in turn: left to accept from one socket, one would take most."""
         return _HandOver(self._give, otherwise)
 
-    def _children(self) -> list[Child[Any]]:
-        return [*self._fronts, *self._signers]
-
     def _give(self, descriptor: int) -> bool:
         return any(self._fronts[place].take(descriptor) for place in islice(self._turns, len(self._fronts)))
-
-    def _keep(self, what: str, live: Callable[[], object]) -> asyncio.Task[None]:
-        return asyncio.create_task(keep_running(what, live, self._stopping))
 
     async def _run_front(self, place: int) -> None:
         self._fronts[place] = front = self._new_front()
         await front.run(self._orders)
-
-    async def _run_signer(self, place: int) -> None:
-        self._signers[place] = signer = SigningProcess()
-        await signer.run()
 
     async def _watch(self) -> None:
         while True:

@@ -2,83 +2,92 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from counterfoil.api.http.workers.child import Child
+from counterfoil.api.http.workers.child import Child, keep_running
 from counterfoil.ledger import fibre
-from counterfoil.ledger.format.notes import Signer, VerifierKey
-from counterfoil.ledger.keys.keyring import Keyring
+from counterfoil.ledger.format.notes import Signer
 from counterfoil.ledger.keys.memory import SeedSigner
+from counterfoil.ledger.write.batch import Signatures
 
 # Fewer are signed sooner than they are sent.
-LEAST_SHARE = 4
+LEAST_SHARE = 6
 # The head is locked meanwhile, and callers have a deadline.
 PATIENCE_SECONDS = 0.5
+MAX_JOBS = 1_024  # for one process, counting those of batches that were given up
+
+Result = asyncio.Future[list[bytes] | None]
 
 log = logging.getLogger(__name__)
 
 
-class SigningProcess(Child[list[bytes]]):
+class _Process(Child[list[bytes]]):
     def __init__(self) -> None:
-        super().__init__(list[bytes], self._signed)
-        self._result: asyncio.Future[list[bytes] | None] | None = None
+        super().__init__(list[bytes], lambda signatures: self.owed.popleft().set_result(signatures))
+        self.owed = deque[Result]()
 
     async def run(self) -> None:
         try:
             await self.live("signer")
         finally:
-            self._signed(None)
+            while self.owed:
+                self.owed.popleft().set_result(None)
 
-    def begin(self, secret: bytes, messages: Sequence[bytes]) -> asyncio.Future[list[bytes] | None]:
-        self._result = asyncio.get_running_loop().create_future()
+    def begin(self, secret: bytes, messages: Sequence[bytes]) -> Result:
         self.channel.send((secret, messages), at_once=True)
-        return self._result
+        self.owed.append(result := asyncio.get_running_loop().create_future())
+        return result
 
-    def give_up(self) -> None:
-        if self._result and not self._result.done():
-            log.warning("A signing process did not answer within %g s.", PATIENCE_SECONDS)
-            self.kill()
-            self._signed(None)
+    def wait_for(self, result: Result) -> list[bytes] | None:
+        if not result.done():
+            timer = result.get_loop().call_later(PATIENCE_SECONDS, self._give_up)
+            fibre.wait(result)
+            timer.cancel()
+        return result.result()
 
-    def _signed(self, signatures: list[bytes] | None) -> None:
-        if self._result and not self._result.done():
-            self._result.set_result(signatures)
-
-
-class SharingKeyring:
-    """A keyring for the sequencer alone, whose signers use ``processes``."""
-
-    def __init__(self, keyring: Keyring, processes: list[SigningProcess]) -> None:
-        self.generate, self.public_keys = keyring.generate, keyring.public_keys
-        self._keyring, self._processes = keyring, processes
-
-    def signer_for(self, key: VerifierKey) -> Signer:
-        signer = self._keyring.signer_for(key)
-        return _SharingSigner(signer, self._processes) if isinstance(signer, SeedSigner) else signer
+    def _give_up(self) -> None:
+        log.warning("A signing process did not answer within %g s.", PATIENCE_SECONDS)
+        self.kill()
 
 
-class _SharingSigner:
-    def __init__(self, signer: SeedSigner, processes: list[SigningProcess]) -> None:
-        self.key, self.sign = signer.key, signer.sign
-        self._signer, self._processes = signer, processes
+class Signers:
+    """Used on the sequencer's loop. They are started by the first batch that could use them."""
 
-    def sign_all(self, messages: Sequence[bytes]) -> list[bytes]:
-        ready = [process for process in self._processes if process.is_ready][: len(messages) // LEAST_SHARE]
-        if not (ready and fibre.in_fibre()):
-            return self._signer.sign_all(messages)
-        each = -(-len(messages) // len(ready))
-        shares = [messages[start : start + each] for start in range(0, len(messages), each)]
-        results = [process.begin(self._signer.secret, share) for process, share in zip(ready, shares, strict=False)]
-        timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, partial(_give_up, ready))
-        signatures: list[bytes] = []
-        for share, result in zip(shares, results, strict=True):
-            signed = fibre.wait(result)
-            signatures += signed or self._signer.sign_all(share)
-        timer.cancel()
-        return signatures
+    def __init__(self, count: int) -> None:
+        self._processes = [_Process() for _ in range(count)]
+        self._keeping: list[asyncio.Task[None]] = []
+        self._stopping, self._turn = asyncio.Event(), 0
 
+    def begin(self, signer: Signer, messages: Sequence[bytes]) -> Signatures:
+        if len(messages) < LEAST_SHARE or not isinstance(signer, SeedSigner):
+            return partial(signer.sign_all, messages)
+        self.start()
+        if not (ready := [one for one in self._processes if one.is_ready and len(one.owed) < MAX_JOBS]):
+            return partial(signer.sign_all, messages)
+        jobs, each = [], -(-len(messages) // min(len(ready), len(messages) // LEAST_SHARE))
+        for start in range(0, len(messages), each):
+            self._turn += 1
+            process, share = ready[self._turn % len(ready)], messages[start : start + each]
+            jobs.append((process, share, process.begin(signer.secret, share)))
+        return lambda: [
+            signature
+            for process, share, result in jobs
+            for signature in process.wait_for(result) or signer.sign_all(share)
+        ]
 
-def _give_up(processes: list[SigningProcess]) -> None:
-    for process in processes:
-        process.give_up()
+    def start(self) -> None:
+        if not (self._keeping or self._stopping.is_set()):
+            lives = (partial(self._run, place) for place in range(len(self._processes)))
+            self._keeping = [asyncio.create_task(keep_running("signing", live, self._stopping)) for live in lives]
+
+    async def stop(self) -> None:
+        self._stopping.set()
+        for process in self._processes:
+            process.kill()
+        await asyncio.gather(*self._keeping)
+
+    async def _run(self, place: int) -> None:
+        self._processes[place] = process = _Process()
+        await process.run()

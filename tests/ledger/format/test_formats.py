@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from counterfoil.ledger.errors import InvalidInput, Tampered, TooLarge, UnknownKey
 from counterfoil.ledger.format.canonical import canonical
 from counterfoil.ledger.format.checkpoint import Checkpoint, check_origin
-from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, Event, encode_event, is_signed_by, seal_all
+from counterfoil.ledger.format.entry import MAX_ENTRY_BYTES, Event, encode_event, entries_of, is_signed_by, messages_of
 from counterfoil.ledger.format.notes import Note, VerifierKey, sign_note
 from counterfoil.ledger.keys.memory import SeedSigner
 from tests.support import forgery
@@ -31,7 +31,7 @@ def test_canonical_json_equals_the_reference(value):
 
 
 def seal(body, signer):
-    return seal_all([body], signer)[0]
+    return entries_of([body], signer.sign_all(messages_of([body])))[0]
 
 
 def test_canonical_json_escapes_and_orders_as_the_reference_does():
