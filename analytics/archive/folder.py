@@ -10,10 +10,11 @@ import fcntl
 import hashlib
 import hmac
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,6 +22,7 @@ import msgspec
 from msgspec.structs import replace
 
 from counterfoil.analytics.archive import segments
+from counterfoil.analytics.archive.drafts import Draft, drafted, durable_digest
 from counterfoil.analytics.archive.shelf import Shelf
 from counterfoil.ledger.errors import Tampered
 from counterfoil.ledger.files import write_file
@@ -31,11 +33,15 @@ from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import Store
 from counterfoil.ledger.store.cold.catalog import proven_catalog
 from counterfoil.ledger.store.tree import TreeReader
+from counterfoil.ledger.verify.pool import Pool
+from counterfoil.ledger.verify.stretch import STRETCH_ENTRIES, add_all
 from counterfoil.ledger.write.outgoing import remembered
 
 SECRET_BYTES = 32
 LAYOUT = "v1"  # a folder; a release that changes the columns starts another
 CACHE = "cold"
+FAR_BEHIND_ENTRIES = 131_072  # fewer would not repay starting other processes
+MAX_DRAFTERS = 4  # each has a connection to the store, and a DuckDB
 
 
 class _Seal(msgspec.Struct, frozen=True):
@@ -56,20 +62,20 @@ class Contents(NamedTuple):
 
 
 class Archive:
-    def __init__(self, store: Store, home: Home) -> None:
+    """Given ``reopen``, by which another process can open the same store, it catches up on all cores."""
+
+    def __init__(self, store: Store, home: Home, reopen: Callable[[], Store] | None = None) -> None:
         self.folder = home.archive_path.absolute() / LAYOUT
-        self._store, self._home = store, home
+        self._store, self._home, self._reopen = store, home, reopen
         self._in_use: IO[str] | None = None
 
     def update(self) -> Contents:
         """Write the segments that are missing or no longer match their seals, and read the tail."""
         with self._locked():
             tree, shelf, chain = self._begin()
-            checkpoint, saved = tree.checkpoint, chain.save()
+            checkpoint = tree.checkpoint
             starts = list(_starts(chain.size, checkpoint.size))
-            for start in starts:
-                seal = self._seal_of(start)
-                saved = seal.chain if seal else self._mend(Chain.restore(saved), tree)
+            saved = self._catch_up(chain.save(), starts, tree)
         chain = Chain.restore(saved)
         if chain.size and chain.tree.root() != tree.consistency(chain.size)[0]:
             raise Tampered("The archive and the store hold different histories. Run `counterfoil verify`.")
@@ -121,10 +127,37 @@ class Archive:
         self._mark_in_use(lambda: self._forget(shelf))
         return tree, shelf, shelf.manifest(catalog.ranges[-1]).checked_chain()
 
+    def _catch_up(self, saved: SavedChain, starts: list[int], tree: TreeReader) -> SavedChain:
+        missing = {start for start in starts if not self._path(start).exists()}
+        is_far = self._reopen and sum(segment_end(start) - start for start in missing) >= FAR_BEHIND_ENTRIES
+        ahead = deque(sorted(missing) if is_far else ())
+        drafts: dict[int, Callable[[], Draft | None]] = {}
+        try:
+            with closing(Pool(most=MAX_DRAFTERS)) as pool:
+                for start in starts:
+                    while ahead and saved.keys and pool.size > 1 and len(drafts) < pool.size:
+                        if (low := ahead.popleft()) >= start:
+                            # Named for this process, since a drafter may outlive one that was killed.
+                            path = self._path(low).with_suffix(f".{os.getpid()}.draft")
+                            drafts[low] = pool.submit(drafted, self._reopen, low, Chain.restore(saved).key, path)
+                    made = drafts.pop(start)() if start in drafts else None
+                    seal = self._adopt(made, Chain.restore(saved), tree) if made else self._seal_of(start)
+                    saved = seal.chain if seal else self._mend(Chain.restore(saved), tree)
+        finally:
+            for path in self.folder.glob("*.draft") if missing else ():
+                path.unlink()
+        return saved
+
+    def _adopt(self, draft: Draft, before: Chain, tree: TreeReader) -> _Seal | None:
+        chain = draft.extended(before)
+        if not chain or chain.tree.root() != tree.root_at(chain.size):
+            return None
+        return self._seal(draft.path.replace(self._path(before.size)), draft.sha256, chain.save())
+
     def _forget(self, shelf: Shelf) -> None:
         for path in self.folder.glob("[0-9]" * 16 + ".*"):
             is_evidence = path.suffix in (".damaged", ".unreported")
-            if int(path.stem) < (shelf.catalog.floor if is_evidence else shelf.catalog.size):
+            if int(path.name[:16]) < (shelf.catalog.floor if is_evidence else shelf.catalog.size):
                 path.unlink()
         shelf.trim()
 
@@ -146,9 +179,10 @@ class Archive:
             chain.require_anchor(trusted)
 
     def _read(self, chain: Chain, end: int) -> Iterator[bytes]:
-        for entry in self._store.entries(chain.size, end):
-            chain.add(entry)
-            yield entry
+        entries = self._store.entries(chain.size, end)
+        while some := list(islice(entries, STRETCH_ENTRIES)):
+            add_all(chain, some)
+            yield from some
         if chain.size < end:
             raise Tampered(f"Entry {chain.size} is missing. Run `counterfoil verify`.", chain.size)
 
@@ -160,9 +194,7 @@ class Archive:
                 segments.write_segment(connection, self._read(chain, segment_end(chain.size)), partial)
             if chain.tree.root() != tree.consistency(chain.size)[0]:
                 raise Tampered(f"Entries before {chain.size} are not those in the tree. Run `counterfoil verify`.")
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
-            digest = _digest(partial)
+            digest = durable_digest(partial)
             if path.exists() and _digest(path) != digest:
                 path.replace(path.with_suffix(".damaged"))
                 path.with_suffix(".unreported").touch()  # for the next `verify` to tell of

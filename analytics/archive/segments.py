@@ -4,6 +4,7 @@ import glob
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -11,6 +12,7 @@ import duckdb
 
 MEMORY_LIMIT = "512MB"
 THREADS = 2
+LINES_AT_ONCE = 256
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -33,14 +35,18 @@ def parquet_scan(paths: Iterable[Path]) -> str:
     return f"read_parquet([{', '.join(literal(as_glob(path)) for path in paths)}], hive_partitioning = false)"
 
 
-def connect() -> Connection:
-    """An in-memory database that downloads nothing and spills nothing to disk."""
+def connect(threads: bool = True) -> Connection:
+    """An in-memory database that downloads nothing and spills nothing to disk.
+
+    Without ``threads`` it starts none until ``start_threads``, so the process can be forked meanwhile.
+    """
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "memory_limit": MEMORY_LIMIT,
-            "threads": THREADS,
+            "threads": THREADS if threads else 1,
+            "async_threads": 0,  # they are for files across a network
             "temp_directory": "",
             "enable_external_file_cache": False,  # the system caches local files already
         }
@@ -50,11 +56,17 @@ def connect() -> Connection:
     return connection
 
 
+def start_threads(connection: Connection) -> None:
+    connection.execute(f"SET threads = {THREADS}")
+
+
 @contextmanager
 def columns_of(entries: Iterable[bytes]) -> Iterator[str]:
     """A SELECT of the archive's columns for these entries, valid inside the block."""
     with NamedTemporaryFile(suffix=".jsonl") as lines:
-        lines.writelines(entry + b"\n" for entry in entries)
+        entries = iter(entries)
+        while some := list(islice(entries, LINES_AT_ONCE)):
+            lines.write(b"\n".join([*some, b""]))
         lines.flush()
         source = f"SELECT CAST(json AS VARCHAR) AS entry FROM read_ndjson_objects({literal(as_glob(lines.name))})"
         yield f"WITH source AS ({source})\n{sql_file('archive/columns')}"

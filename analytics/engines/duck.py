@@ -56,6 +56,7 @@ class Engine:
     """``at`` is a seq or a time; without it, the engine stands at the last event.
 
     If ``lazy``, it has only those of the cold tier's segments that are opened through ``cold``.
+    It takes over a ``blank`` connection, which has been through ``with_views`` and nothing else.
     """
 
     cold: Opened | None = None
@@ -63,16 +64,22 @@ class Engine:
     alike: Sequence[str] = ()  # other forms of the name of the person that is asked about
 
     def __init__(
-        self, contents: Contents, at: str | None = None, shared: DuckDBPyConnection | None = None, lazy: bool = False
+        self,
+        contents: Contents,
+        at: str | None = None,
+        shared: DuckDBPyConnection | None = None,
+        lazy: bool = False,
+        blank: DuckDBPyConnection | None = None,
     ) -> None:
         self.contents, self.is_lazy = contents, lazy and contents.shelf is not None
         self._pinned, self._overlay = "", "{}"
         self._caveats: list[Caveat] = []
         self._indexed = self._by_time = False
         self.others: list[Engine] = []  # of the further logs that the views span
-        self.connection = connection = shared or segments.connect()
+        self.connection = connection = blank or with_views(shared or segments.connect())
+        segments.start_threads(connection)
         with segments.columns_of(contents.tail) as select:
-            connection.execute(f"CREATE TABLE tail AS {select}")
+            connection.execute(f"INSERT INTO tail {select}")
         if shelf := contents.shelf:
             self.cold = Opened(connection, shelf, self._define_stored)
             for size in (shelf.catalog.floor, shelf.catalog.size) if lazy else ():
@@ -86,11 +93,9 @@ class Engine:
         self.now = system_clock()
         if (self.now - parse_time(self.point.time)).total_seconds() < 60:
             self.now = parse_time(self.point.time)
-        connection.execute("CREATE TABLE as_of AS SELECT ?::BIGINT AS seq, ?::TIMESTAMPTZ AS time", list(self.point))
-        connection.execute("CREATE TABLE names (person_id VARCHAR, name VARCHAR)")
+        connection.execute("INSERT INTO as_of VALUES (?, ?::TIMESTAMPTZ)", list(self.point))
         if at is not None:
             self.pin(self.resolve(at))
-        connection.execute(view_definitions())
 
     def pin(self, point: Point) -> None:
         """From now on, see nothing after ``point``."""
@@ -271,6 +276,15 @@ def load_table(connection: DuckDBPyConnection, name: str, columns: Mapping[str, 
         path = segments.literal(segments.as_glob(lines.name))
         source = f"read_json({path}, format = 'nd', columns = {dict(columns)!r})"
         connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {source}")
+
+
+def with_views(connection: DuckDBPyConnection) -> DuckDBPyConnection:
+    """Makes all that is the same for every log: the views, over tables that are still empty."""
+    with segments.columns_of([]) as select:
+        connection.execute(f"CREATE TABLE tail AS {select}")
+    connection.execute("CREATE VIEW stored AS FROM tail; CREATE TABLE as_of (seq BIGINT, time TIMESTAMPTZ)")
+    connection.execute("CREATE TABLE names (person_id VARCHAR, name VARCHAR)")
+    return connection.execute(view_definitions())
 
 
 def view_definitions() -> str:

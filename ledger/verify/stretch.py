@@ -74,3 +74,13 @@ def survey(start: int, entries: Sequence[bytes], key: VerifierKey, signatures: b
     leaves = leaf_hashes(entries)
     tile_roots = Frontier().extend(leaves)[TILE_HEIGHT]
     return Stretch(start, key, events[0].prev, times[0], hashes[-1], times[-1], b"".join(leaves), tile_roots)
+
+
+def add_all(chain: Chain, entries: Sequence[bytes]) -> None:
+    """As ``Chain.add`` of each in turn, and sooner if they are an ordinary stretch."""
+    stretch = survey(chain.size, entries, chain.key, signatures=False, canonical=False) if chain.keys else None
+    if stretch and stretch.follows(chain):
+        stretch.join(chain)
+    else:
+        for entry in entries:
+            chain.add(entry)

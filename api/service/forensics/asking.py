@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import tempfile
 import zipfile
 from pathlib import Path
@@ -110,21 +109,15 @@ def answer_job(service: Service, request: Operation[A]) -> A:
 
 
 def _run_worker(service: Service, job: Job, timeout_seconds: float) -> Reply:
-    workers = service.workers
-    with workers.take() as finished, progress.passed_on(Path(job.folder), service.progress):
+    with progress.passed_on(Path(job.folder), service.progress):
         try:
-            output, _ = finished.communicate(msgspec.json.encode(job), ops.ARCHIVE_SECONDS + timeout_seconds)
-        except subprocess.TimeoutExpired:
+            status, output = service.workers.run(msgspec.json.encode(job), ops.ARCHIVE_SECONDS + timeout_seconds)
+        except TimeoutError:
             raise Unavailable("The archive is still catching up with the log. Ask again to carry on.") from None
-        finally:
-            finished.kill()
-    workers.refill()
-    if finished.returncode == -signal.SIGALRM:
+    if status == -signal.SIGALRM:
         raise TooLarge(
             f"The question was stopped at its deadline of {timeout_seconds:g} s. Narrow it, or allow it longer."
         )
-    if finished.returncode:
-        raise Unavailable(
-            f"The process answering the question died (status {finished.returncode}), perhaps for memory."
-        )
+    if status:
+        raise Unavailable(f"The process answering the question died (status {status}), perhaps for memory.")
     return msgspec.json.decode(output, type=Reply)

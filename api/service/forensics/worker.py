@@ -1,6 +1,7 @@
 """The process that answers one question: a job on standard input, the reply on standard output.
 
 It runs at the lowest priority, under caps on memory and output, and the kernel ends it at its deadline.
+Run as a program, this module is the template of which each such process is a fork.
 """
 
 import os
@@ -10,15 +11,17 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import duckdb
 import msgspec
 
+from counterfoil.analytics.archive import segments
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
-from counterfoil.analytics.engines.duck import Engine, Select
+from counterfoil.analytics.engines.duck import Engine, Select, with_views
 from counterfoil.analytics.engines.span import spanning
 from counterfoil.analytics.output import tables
 from counterfoil.analytics.output.ocsf import write_ocsf
@@ -26,6 +29,7 @@ from counterfoil.analytics.people.names import with_names
 from counterfoil.api.service.forensics import oversight, period_close, progress  # noqa: F401
 from counterfoil.api.service.forensics.asking import Job, Reply
 from counterfoil.api.service.forensics.engines import SPARK_GRACE_SECONDS, open_spark
+from counterfoil.api.service.forensics.forking import Template
 from counterfoil.api.service.forensics.internal import CheckBundle
 from counterfoil.api.service.forensics.operations import ArchiveSize, Format, Repairs, UpdateArchive, VerifyArchive
 from counterfoil.api.service.forensics.questions import QUESTIONS, Context, Written
@@ -46,7 +50,6 @@ _OUT_OF_MEMORY = f"The question needs more than its {MEMORY_LIMIT} of memory. Na
 
 def main() -> None:
     os.nice(19)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
     for limit, amount in (
         (resource.RLIMIT_DATA, MAX_DATA_BYTES),
         (resource.RLIMIT_FSIZE, MAX_FILE_BYTES),
@@ -55,22 +58,25 @@ def main() -> None:
         with suppress(ValueError, OSError):  # already lower, or not on this system
             resource.setrlimit(limit, (amount, amount))
     import_module("counterfoil.ledger.store.postgres" if sys.argv[1:] else "counterfoil.ledger.store.sqlite")
-    if not (orders := sys.stdin.buffer.read()):  # a spare that was not needed
+    Template(partial(_work, with_views(segments.connect(threads=False)))).serve()
+
+
+def _work(blank: segments.Connection) -> None:
+    if not (orders := sys.stdin.buffer.read()):  # whoever asked has gone
         return
     job = msgspec.json.decode(orders, type=Job)
     os.environ["TMPDIR"] = tempfile.tempdir = job.folder
     try:
-        reply = _reply(job)
+        reply = _reply(job, blank)
     except CounterfoilError as error:
         reply = msgspec.json.encode(Reply(error=error.describe()))
-    sys.stdout.buffer.write(reply)
-    sys.stdout.buffer.flush()
-    os._exit(0)  # taking the interpreter down would cost a tenth of a second
+    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
+        output.write(reply)
 
 
-def _reply(job: Job) -> bytes:
+def _reply(job: Job, blank: segments.Connection | None = None) -> bytes:
     try:
-        reply = msgspec.json.encode(_run(job))
+        reply = msgspec.json.encode(_run(job, blank))
     except (MemoryError, duckdb.OutOfMemoryException):
         raise TooLarge(_OUT_OF_MEMORY) from None
     except (duckdb.IOException, OSError) as error:
@@ -91,15 +97,12 @@ def _check_bundle(request: CheckBundle) -> Reply:
     return Reply(verify_evidence(Path(request.path), [VerifierKey.parse(key) for key in request.keys], deep=True))
 
 
-def _run(job: Job) -> Reply:
+def _run(job: Job, blank: segments.Connection | None) -> Reply:
     if job.name == CheckBundle.NAME:
         return _check_bundle(msgspec.json.decode(job.request, type=CheckBundle))
     (home, database_url), *further = ((Home(Path(path)), url) for path, url in job.logs)
-    with (
-        closing(open_store(database_url, home.embedded_store_path, job.archive_url)) as store,
-        closing(Archive(store, home)) as archive,
-        ExitStack() as sessions,
-    ):
+    reopen = partial(open_store, database_url, home.embedded_store_path, job.archive_url)
+    with closing(reopen()) as store, closing(Archive(store, home, reopen)) as archive, ExitStack() as sessions:
         if job.name == VerifyArchive.NAME:
             return Reply(Repairs(rebuilt=archive.repair()))
         contents = archive.update()
@@ -116,7 +119,7 @@ def _run(job: Job) -> Reply:
             _tell_of_people(engine, job)
             open_for(request, engine)
         else:
-            engine = spanning([contents, *others], at) if others else Engine(contents, at, lazy=True)
+            engine = spanning([contents, *others], at) if others else Engine(contents, at, lazy=True, blank=blank)
             _tell_of_people(engine, job)
             open_for(request, engine)
             signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds)
