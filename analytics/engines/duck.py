@@ -61,6 +61,7 @@ class Engine:
 
     cold: Opened | None = None
     is_lazy = False
+    is_local = True  # whether DuckDB itself runs the statements
     alike: Sequence[str] = ()  # other forms of the name of the person that is asked about
 
     def __init__(
@@ -208,6 +209,11 @@ class Engine:
         first = next(parts)
         return first._replace(rows=chain(first.rows, chain.from_iterable(part.rows for part in parts)))
 
+    def columns_of(self, select: Select) -> list[tuple[str, str]]:
+        """Names and types, without working out any row."""
+        parameters = dict(select.parameters, low=0, high=1) if select.stretches else select.parameters
+        return [(name, kind) for name, kind, *_ in self.rows(f"DESCRIBE {select.sql}", parameters)]
+
     def first_rows(self, select: Select, count: int) -> Table:
         """At least ``count`` rows, if there are so many. DuckDB works out no more than are read."""
         return self.table_of(select)
@@ -294,8 +300,12 @@ def view_definitions() -> str:
     )
 
 
-# The column `time` in the form that events use.
-TIME_TEXT = "strftime(make_timestamp(epoch_us(time)), '%Y-%m-%dT%H:%M:%S.%fZ')"
+def time_text(column: str) -> str:
+    """In the form that events use."""
+    return f"strftime(make_timestamp(epoch_us({column})), '%Y-%m-%dT%H:%M:%S.%fZ')"
+
+
+TIME_TEXT = time_text("time")
 
 
 def timed(value: Any) -> Any:

@@ -34,13 +34,19 @@ def show_in_views(engine: Engine, names: Mapping[str, str]) -> None:
 
 
 def with_names(table: Table, names: Mapping[str, str]) -> Table:
-    def named(value: Any) -> Any:
-        if isinstance(value, str):
-            return PSEUDONYM.sub(lambda found: names.get(found[0], found[0]), value) if "person-" in value else value
-        return list(map(named, value)) if isinstance(value, list) else value
-
-    shown = [name not in ("entry", "resource", "person_id") and kind != "JSON" for name, kind in table.columns]
+    shown = [shows_names(*column) for column in table.columns]
     rows = (
-        [named(value) if is_shown else value for value, is_shown in zip(row, shown, strict=True)] for row in table.rows
+        [named(value, names) if is_shown else value for value, is_shown in zip(row, shown, strict=True)]
+        for row in table.rows
     )
     return table._replace(rows=rows) if names else table
+
+
+def shows_names(column: str, kind: str) -> bool:
+    return column not in ("entry", "resource", "person_id") and kind != "JSON"
+
+
+def named(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, str):
+        return PSEUDONYM.sub(lambda found: names.get(found[0], found[0]), value) if "person-" in value else value
+    return [named(item, names) for item in value] if isinstance(value, list) else value

@@ -46,6 +46,8 @@ _Local = tuple[DuckDBPyConnection, str, Parameters]  # a statement that gives an
 class SparkEngine(Engine):
     """The cluster reads the cold tier itself, and any ``remote`` segments. The rest of ``contents`` is sent to it."""
 
+    is_local = False
+
     def __init__(
         self,
         contents: Contents,

@@ -87,6 +87,8 @@ def _history(context: Context, request: ops.History) -> Select:
     where = _filter(context.engine, request)
     if request.context:
         keep_calls_with(context.engine, context.store, where, request.context)
+    if request.format != "page":  # or each stretch would work it out again
+        context.engine.index_delegation()
     return history(where, request.after, request.newest_first, _page_rows(request), request.trace_id, request.context)
 
 

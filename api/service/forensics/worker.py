@@ -21,6 +21,7 @@ import msgspec
 from counterfoil.analytics.archive import segments
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
+from counterfoil.analytics.engines.csv_lines import write_csv
 from counterfoil.analytics.engines.duck import Engine, Select, with_views
 from counterfoil.analytics.engines.span import spanning
 from counterfoil.analytics.output import tables
@@ -149,17 +150,18 @@ def _rows(context: Context, select: Select, kind: Format, limit: int, names: Map
         if names:
             engine.caveat("pseudonyms", "In Parquet, people stand as pseudonyms. The view `people` has their names.")
         return Written(kind, about | {"rows": engine.write_parquet(select, output)})
-    table = engine.first_rows(select, limit + 1) if kind == "page" else with_names(engine.table_of(select), names)
     if kind == "page":
-        page = tables.page_of(table, limit)
+        page = tables.page_of(engine.first_rows(select, limit + 1), limit)
         if select.paged_by_seq:
             page["next"] = page["rows"][-1][0] if page["truncated"] else None
         return {**page, **select.about}
     with output.open("wb") as file:
-        if kind == "ocsf":
-            count = write_ocsf(table, file, engine.contents.checkpoint.origin)
+        if kind == "csv":
+            count = write_csv(engine, select, names, file)
+        elif kind == "ocsf":
+            count = write_ocsf(with_names(engine.table_of(select), names), file, engine.contents.checkpoint.origin)
         else:
-            count = (tables.write_csv if kind == "csv" else tables.write_json)(table, file)
+            count = tables.write_json(with_names(engine.table_of(select), names), file)
     return Written(kind, about | {"rows": count})
 
 
