@@ -1,9 +1,9 @@
 """Decides recorded requests again under a change, and lists those that flip."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from operator import itemgetter
+from itertools import pairwise
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import cast
@@ -12,27 +12,23 @@ import msgspec
 
 from counterfoil.analytics.answers import Caveat, Particulars
 from counterfoil.analytics.archive.folder import Contents
-from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
+from counterfoil.analytics.engines.duck import Engine, Point, Select
 from counterfoil.analytics.engines.opened import Opened
 from counterfoil.analytics.questions import reach, states
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
+from counterfoil.analytics.questions.flips import COLUMNS, flips_among
 from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.verify.pool import Pool
-from counterfoil.projections.events.authority import Units
-from counterfoil.projections.events.deciding import DECISIONS, CommitDecided
-from counterfoil.projections.history.counterfactual import Change, Counterfactual
-from counterfoil.projections.rules.shared.guard import Block
-from counterfoil.projections.rules.v1.checks import Question, Ruling
-from counterfoil.projections.state.scratch import ScratchLookups
+from counterfoil.projections.history.counterfactual import Change
 
 CAVEAT = (
     "These are the requests that were recorded. What an agent would have done after another answer cannot be known."
 )
 ONLY_SHORTER = "A lifetime is only ever shortened: a task that expired sooner than that is left as it was."
 PART_ENTRIES = 131_072
+MAX_SHARES = 4
 
-_TEXTS = ("agent_id", "task_id", "action", "resource", "was", "would_be", "because")
-_COLUMNS = {"seq": "BIGINT", "time": "TIMESTAMPTZ", **dict.fromkeys(_TEXTS, "VARCHAR")}
+_Done = tuple[Counter[str], list[Caveat], Path]  # of some of the log: its counts, and a file of its flips
 
 
 def replay(engine: Engine, change: Change, period: Filter, limit: int | None) -> Counter[str]:
@@ -40,12 +36,8 @@ def replay(engine: Engine, change: Change, period: Filter, limit: int | None) ->
     engine.require("agent_id", change.agent_id)
     engine.require("task_id", change.task_id)
     counts = Counter(replayed=0, newly_denied=0, newly_allowed=0, denied_for_another_reason=0)
-    flips = (
-        _in_parts(engine, change, period, limit, counts)
-        if engine.is_lazy
-        else _replayed(engine, change, period, counts)
-    )
-    engine.load("flips", _COLUMNS, _first(flips, limit))
+    flips = (_in_parts if engine.is_lazy else _in_shares)(engine, change, period, limit, counts)
+    engine.load("flips", COLUMNS, _first(flips, limit))
     return counts
 
 
@@ -76,7 +68,36 @@ def _replayed(
     condition, parameters = _requests_in_reach(engine, change, period)
     wanted = f"SELECT DISTINCT task_id FROM decided WHERE {condition} AND {span} UNION FROM sharing"
     states.need_tasks(engine, wanted, parameters)
-    return _flips(engine, change, f"{condition} AND {span}", parameters, counts)
+    return flips_among(engine, change, f"{condition} AND {span}", parameters, counts)
+
+
+def _in_shares(
+    engine: Engine, change: Change, period: Filter, limit: int | None, counts: Counter[str]
+) -> Iterator[Json]:
+    """Each core takes a share of a long log. This process takes the last, since it has the tail."""
+    with closing(Pool(most=MAX_SHARES + 1)) as pool:
+        if not (cuts := _cuts(engine, change, period, pool.size - 1)):
+            yield from _replayed(engine, change, period, counts)
+            return
+        archived = engine.contents._replace(tail=[])
+        jobs = ((archived, low, high, engine.point, change, period, limit) for low, high in pairwise([0, *cuts]))
+        waiting = [pool.start(_part, *job) for job in jobs]
+        own = _done(engine, change, period, limit, f"seq >= {cuts[-1]:d}")
+        yield from _gathered(engine, [*(result() for result in waiting), own], counts)
+
+
+def _cuts(engine: Engine, change: Change, period: Filter, cores: int) -> list[int]:
+    """None if the change reaches few calls, or if every share would have to spend for all the calls before it."""
+    is_plain = not (change.agent_id or change.task_id or change.sets_limits or period.follows_delegation or engine.cold)
+    if not is_plain or cores < 2 or engine.point.seq < 2 * PART_ENTRIES:
+        return []
+    condition, parameters = period.sql()
+    ((first, last, calls),) = engine.rows(
+        f"SELECT min(seq), max(seq), count(*) FROM decided WHERE {condition}", parameters
+    )
+    shares, archived = min(cores, calls // PART_ENTRIES), engine.contents.chain.size - len(engine.contents.tail)
+    cuts = (first + (last - first) * share // shares for share in range(1, shares))
+    return [cut for cut in cuts if cut <= archived]
 
 
 def _in_parts(
@@ -94,30 +115,43 @@ def _in_parts(
     jobs = [(contents._replace(segments=[], tail=[]), *span) for span in spans]
     jobs += [(contents, cold.shelf.catalog.size, contents.chain.size)] * (cold.shelf.catalog.size <= engine.point.seq)
     with closing(Pool(parallel=len(spans) > 1)) as pool:
-        for counted, caveats, path in pool.map(_part, ((*job, engine.point, change, period, limit) for job in jobs)):
-            counts.update(counted)
-            for caveat in caveats:
-                engine.caveat(**caveat)
-            with path.open("rb") as lines:
-                yield from map(msgspec.json.decode, lines)
-            path.unlink()
+        parts = pool.map(_part, ((*job, engine.point, change, period, limit) for job in jobs))
+        yield from _gathered(engine, parts, counts)
+
+
+def _gathered(engine: Engine, parts: Iterable[_Done], counts: Counter[str]) -> Iterator[Json]:
+    for counted, caveats, path in parts:
+        counts.update(counted)
+        for caveat in caveats:
+            engine.caveat(**caveat)
+        with path.open("rb") as lines:
+            yield from map(msgspec.json.decode, lines)
+        path.unlink()
 
 
 def _part(
     contents: Contents, low: int, high: int, point: Point, change: Change, period: Filter, limit: int | None
-) -> tuple[Counter[str], list[Caveat], Path]:
-    counts, span = Counter[str](), f"seq >= {low:d} AND seq < {high:d}"
-    with closing(Engine(contents, lazy=True)) as engine, NamedTemporaryFile(delete=False) as lines:
-        cold = cast(Opened, engine.cold)
+) -> _Done:
+    span = f"seq >= {low:d} AND seq < {high:d}"
+    with closing(Engine(contents, lazy=True)) as engine:
         engine.pin(point._replace(seq=min(point.seq, high - 1)))
-        cold.open(cold.shelf.segments([one for one in cold.shelf.ranges if low <= one.start < high]))
-        condition, parameters = period.period().sql()
-        reach.calls(engine, cold, f"{span} AND {condition}", parameters, low, spending=True, every=change.sets_limits)
+        if cold := engine.cold:
+            cold.open(cold.shelf.segments([one for one in cold.shelf.ranges if low <= one.start < high]))
+            condition, parameters = period.period().sql()
+            reach.calls(
+                engine, cold, f"{span} AND {condition}", parameters, low, spending=True, every=change.sets_limits
+            )
         if period.follows_delegation:
             engine.index_delegation()
+        return _done(engine, change, period, limit, span)
+
+
+def _done(engine: Engine, change: Change, period: Filter, limit: int | None, span: str) -> _Done:
+    counts = Counter[str]()
+    with NamedTemporaryFile(delete=False) as lines:
         flips = _first(_replayed(engine, change, period, counts, span), limit)
         lines.writelines(msgspec.json.encode(flip) + b"\n" for flip in flips)
-        return counts, engine.stated()["caveats"], Path(lines.name)
+    return counts, engine.stated()["caveats"], Path(lines.name)
 
 
 def _requests_in_reach(engine: Engine, change: Change, period: Filter) -> tuple[str, Parameters]:
@@ -138,56 +172,3 @@ def _requests_in_reach(engine: Engine, change: Change, period: Filter) -> tuple[
         return condition, parameters
     own, own_parameters = ("false", {}) if change.task_id else Filter(agent_id=change.agent_id).sql()
     return f"{condition} AND ({own} OR task_id IN (FROM reached UNION FROM sharing))", parameters | own_parameters
-
-
-def _flips(
-    engine: Engine, change: Change, condition: str, parameters: Parameters, counts: Counter[str]
-) -> Iterator[Json]:
-    spends = "task_id IN (FROM sharing)" if engine.value("SELECT count(*) FROM sharing") else "false"
-    observing = "decision = 'WOULD_DENY'"
-    if engine.value("SELECT 1 FROM stored WHERE code = 'locked' LIMIT 1"):  # or else no entry's text need be read
-        observing += """ OR seq IN (
-            SELECT seq FROM stored
-            WHERE code = 'locked' AND type = 'decision.made' AND contains(entry, '"observing":true')
-        )"""
-    sql = f"""
-    SELECT seq, {TIME_TEXT}, type, actor, detail, agent_id, task_id, action, resource, decision, code, listed, cost,
-        {observing}
-    FROM (
-        SELECT * REPLACE (NULL AS detail), {condition} AS listed,
-            if({spends}, json_extract(entry, '$.event.data.cost'), NULL) AS cost
-        FROM stored WHERE type IN {DECISIONS} AND (listed OR {spends})
-        UNION ALL SELECT *, false, NULL FROM stored WHERE {states.NEEDED_CHANGES}
-    ) WHERE seq >= $low AND seq < $high ORDER BY seq
-    """
-    allowed, redacted = Ruling.ALLOWED.code, Ruling.CREDENTIAL_IN_REQUEST.code
-    guarded = {block.code for block in Block}
-    with closing(ScratchLookups()) as lookups:
-        world = Counterfactual(change, lookups.find, lookups.keep)
-        for row in states.spent_earlier(engine, engine.in_stretches(sql, parameters), itemgetter(0), world.state):
-            seq, time, kind, actor, detail, agent_id, task_id, action, resource, was, code, *rest = row
-            listed, stated, observed = rest
-            if detail is not None:
-                world.apply(states.change(seq, time, kind, actor, detail))
-                continue
-            is_commit, cost = kind == CommitDecided.TYPE, stated and msgspec.json.decode(stated, type=Units)
-            question = Question(agent_id, task_id, action, resource, actor, code == redacted)
-            ruling = world.decide(seq, time, question, cost, code == allowed if is_commit else None, observed)
-            if not listed:
-                continue
-            counts["replayed"] += 1
-            if is_commit and ruling is Ruling.COMMIT_REQUIRED and (code == allowed or code in guarded):
-                continue  # it still reaches its guard, which sees the same facts
-            if ruling.decision == "WOULD_DENY":
-                counts["still_let_through"] += 1
-            elif (ruling.decision, ruling.code) == (was, code) or (is_commit and ruling is Ruling.ALLOWED):
-                continue
-            elif ruling.decision != was:
-                gain = "newly_allowed" if was == "DENY" else "let_through_now_allowed"
-                counts[gain if ruling is Ruling.ALLOWED else "newly_denied"] += 1
-                flip = seq, time, agent_id, task_id, action, resource, was, ruling.decision, ruling.reason
-                yield dict(zip(_COLUMNS, flip, strict=True))
-            elif is_commit and ruling is Ruling.COMMIT_REQUIRED:
-                counts["would_reach_its_guard"] += 1
-            else:
-                counts["denied_for_another_reason"] += 1

@@ -11,6 +11,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +22,7 @@ from typing import IO, Any, TypeVar, cast
 from counterfoil.ledger.errors import CounterfoilError, Unavailable
 
 MAX_WORKERS = 8  # one process feeds them, and cannot keep more busy
+LOOK_SECONDS = 0.5
 
 T = TypeVar("T")
 
@@ -44,15 +47,20 @@ class Pool:
         self._workers.rotate(-1)
         return cast(Callable[[], T], self._workers[-1].submit(function, arguments))
 
+    def start(self, function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        """As ``submit``, for a job that may raise an error of ours."""
+        result = self.submit(_caught, function, *arguments)
+        return lambda: _raised(result())
+
     def map(self, function: Callable[..., T], jobs: Iterable[Sequence[Any]]) -> Iterator[T]:
         """The results in order. A job may raise an error of ours."""
-        waiting: deque[Callable[[], T | CounterfoilError]] = deque()
+        waiting: deque[Callable[[], T]] = deque()
         for arguments in jobs:
-            waiting.append(self.submit(_caught, function, *arguments))
+            waiting.append(self.start(function, *arguments))
             if len(waiting) >= self.size:
-                yield _raised(waiting.popleft()())
+                yield waiting.popleft()()
         while waiting:
-            yield _raised(waiting.popleft()())
+            yield waiting.popleft()()
 
     def close(self) -> None:
         while self._workers:
@@ -76,7 +84,10 @@ class _Worker:
     def __init__(self) -> None:
         # In a group of its own, so that Ctrl-C reaches only the parent.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
+            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            process_group=0,
         )
         self._jobs, self._results = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         with suppress(OSError, AttributeError):  # on Linux, a whole job can then be handed over without waiting
@@ -103,8 +114,16 @@ class _Worker:
             raise Unavailable("A process that was checking entries died.") from None
 
 
+def _end_with(parent: int) -> None:
+    """Even in the middle of a long job, as when a question is stopped at its deadline."""
+    while os.getppid() == parent:
+        time.sleep(LOOK_SECONDS)
+    os._exit(0)
+
+
 def _serve() -> None:
     gc.set_threshold(50_000)  # the first job loads many modules, which hold no garbage
+    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)

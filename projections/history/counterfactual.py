@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,11 +12,14 @@ from counterfoil.ledger.format.entry import Event
 from counterfoil.ledger.format.times import add_seconds
 from counterfoil.projections.events.authority import AgentRevoked, Rate, TaskGrant, TaskRevoked, Units
 from counterfoil.projections.events.base import Data, data_of
+from counterfoil.projections.history.precedents import Precedents
 from counterfoil.projections.rules.shared.scope import Scope, grants
 from counterfoil.projections.rules.v1.checks import Question, Ruling
 from counterfoil.projections.rules.v2.checks import AnyRuling, metered
 from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.live import State
+
+T = TypeVar("T")
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,12 +49,13 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.task_id == grant.task_id if self.task_id else self.agent_id in (None, grant.agent_id)
 
 
-class Counterfactual:
-    """Feed it events and questions in the log's order."""
+class Counterfactual(Generic[T]):
+    """Feed it events and questions in the log's order. ``precedents`` can keep a ``T`` for each answer."""
 
     def __init__(self, change: Change, find: Callable[[str], bytes | None], keep: Callable[[str, bytes], None]) -> None:
         self._change = change
         self.state = State(find, keep)
+        self.precedents = Precedents[T](self.state)
         self._revoke_at, self._renewed = change.revoked_at, set[str]()
         if change.sets_limits:  # version 1 has none, and version 2 differs from it in nothing else that is replayed
             self.state.activate(2)
@@ -61,6 +66,13 @@ class Counterfactual:
             event = replace(event, data=_raw(self._altered(data_of(event, TaskGrant), event.time)))
         with suppress(Tampered):  # what could no longer have happened, such as a task for a revoked agent
             self.state.apply(event)
+        self.precedents.note(event.type)
+
+    def recall(self, seq: int, time: str, task_id: str, call: str) -> T | None:
+        """What was kept of a call like this one, if ``decide`` would answer the same and spend nothing."""
+        if self._revoke_at:
+            self._revoke_if_due(seq, time)
+        return self.precedents.find(task_id, time, call)
 
     def decide(
         self,
@@ -113,6 +125,7 @@ class Counterfactual:
         kind, data = revocation.TYPE, _raw(revocation)
         with suppress(Tampered):  # it had been revoked already
             state.apply(Event(seq=seq, time=when, type=kind, data=data, actor="", v=1, log="", prev="", key=""))
+        self.precedents.note(kind)
 
 
 def _raw(value: object) -> msgspec.Raw:
