@@ -15,7 +15,6 @@ from counterfoil.analytics.archive import segments
 from counterfoil.ledger.errors import CounterfoilError
 from counterfoil.ledger.format.chain import Chain
 from counterfoil.ledger.format.notes import VerifierKey
-from counterfoil.ledger.format.ranges import segment_end
 from counterfoil.ledger.store import Store
 from counterfoil.ledger.verify.stretch import STRETCH_ENTRIES, Stretch, survey
 
@@ -29,23 +28,21 @@ class Draft(NamedTuple):
     sha256: str
     stretches: list[Stretch]
 
-    def extended(self, chain: Chain) -> Chain | None:
-        """A copy of the chain with these entries, if they follow from it."""
-        chain = chain.copy()
-        end = segment_end(chain.size)
+    def extend(self, chain: Chain) -> bool:
+        """False if the entries do not follow from the chain, which is then of no use."""
         for stretch in self.stretches:
             if not stretch.follows(chain):
-                return None
+                return False
             stretch.join(chain)
-        return chain if chain.size == end else None
+        return True
 
 
-def drafted(open_store: Callable[[], Store], start: int, key: VerifierKey, path: Path) -> Draft | None:
+def drafted(open_store: Callable[[], Store], span: range, key: VerifierKey, path: Path) -> Draft | None:
     """For a process of a pool. None if anything is unusual: writing the segment in the plain way will say what."""
     stretches: list[Stretch] = []
 
     def surveyed(entries: Iterator[bytes]) -> Iterator[bytes]:
-        for low in range(start, segment_end(start), STRETCH_ENTRIES):
+        for low in span[::STRETCH_ENTRIES]:
             some = list(islice(entries, STRETCH_ENTRIES))
             if not (stretch := survey(low, some, key, signatures=False, canonical=False)):
                 return
@@ -54,8 +51,8 @@ def drafted(open_store: Callable[[], Store], start: int, key: VerifierKey, path:
 
     try:
         with closing(open_store()) as store:
-            segments.write_segment(_connection(), surveyed(store.entries(start, segment_end(start))), path)
-        return Draft(path, durable_digest(path), stretches)
+            segments.write_segment(_connection(), surveyed(store.entries(span.start, span.stop)), path)
+        return Draft(path, durable_digest(path), stretches) if len(stretches) * STRETCH_ENTRIES == len(span) else None
     except (CounterfoilError, duckdb.Error, OSError, MemoryError):
         return None
 

@@ -2,7 +2,8 @@
 
 Beside each segment is a seal, which holds the file's digest and the chain's state after its last entry. It is keyed
 by a secret that is in the home but not in the archive, so whoever can edit a segment cannot seal it again.
-The entries after the last whole segment are the tail, read afresh from the store every time.
+A segment that is still filling has stand-ins, which are sealed alike. The few entries after those are the tail, read
+afresh from the store every time.
 The archive is derived: delete any of it and it is made again. What the cold tier has is not kept here too.
 """
 
@@ -11,7 +12,7 @@ import hashlib
 import hmac
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from itertools import islice, takewhile
@@ -21,14 +22,13 @@ from typing import IO, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from counterfoil.analytics.archive import segments
+from counterfoil.analytics.archive import layout, segments
 from counterfoil.analytics.archive.drafts import Draft, drafted, durable_digest
 from counterfoil.analytics.archive.shelf import Shelf
 from counterfoil.ledger.errors import Tampered
 from counterfoil.ledger.files import write_file
 from counterfoil.ledger.format.chain import Chain, SavedChain
 from counterfoil.ledger.format.checkpoint import Checkpoint
-from counterfoil.ledger.format.ranges import segment_end
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import Store
 from counterfoil.ledger.store.cold.catalog import proven_catalog
@@ -56,7 +56,7 @@ class Contents(NamedTuple):
 
     checkpoint: Checkpoint
     chain: Chain
-    segments: list[Path]
+    segments: list[Path]  # and stand-ins
     tail: list[bytes]
     shelf: Shelf | None = None  # has the entries before the first segment
 
@@ -74,15 +74,15 @@ class Archive:
         with self._locked():
             tree, shelf, chain = self._begin()
             checkpoint = tree.checkpoint
-            starts = list(_starts(chain.size, checkpoint.size))
-            saved = self._catch_up(chain.save(), starts, tree)
+            spans = list(layout.spans(chain.size, checkpoint.size))
+            saved = self._catch_up(chain.save(), spans, tree)
         chain = Chain.restore(saved)
         if chain.size and chain.tree.root() != tree.consistency(chain.size)[0]:
             raise Tampered("The archive and the store hold different histories. Run `counterfoil verify`.")
         tail = list(self._read(chain, checkpoint.size))
         self._confirm(chain, checkpoint)
         remembered(tree, self._home)
-        return Contents(checkpoint, chain, [self._path(start) for start in starts], tail, shelf)
+        return Contents(checkpoint, chain, [self._path(span) for span in spans], tail, shelf)
 
     def repair(self) -> list[str]:
         """Compare every column of every segment with the store, which must have just verified.
@@ -92,20 +92,21 @@ class Archive:
         damaged = []
         with self._locked(), closing(segments.connect()) as connection:
             tree, _, chain = self._begin()
-            last = max((int(path.stem) for path in self.folder.glob("[0-9]" * 16 + ".parquet")), default=-1)
-            for start in takewhile(lambda start: start <= last, _starts(chain.size, tree.checkpoint.size)):
-                path, before = self._path(start), chain.copy()
+            kept = (path for kind in layout.SUFFIXES for path in self.folder.glob(f"{layout.START}*{kind}"))
+            last = max(map(layout.start_of, kept), default=-1)
+            for span in takewhile(lambda span: span.start <= last, layout.spans(chain.size, tree.checkpoint.size)):
+                path, before = self._path(span), chain.copy()
                 if not path.exists():
-                    chain = Chain.restore(self._write(before, tree))
+                    chain = Chain.restore(self._write(before, span, tree))
                     continue
-                entries = list(self._read(chain, segment_end(start)))
-                seal = self._seal_of(start)
+                entries = list(self._read(chain, span.stop))
+                seal = self._seal_of(span)
                 if not segments.holds_exactly(connection, path, entries):
-                    self._write(before, tree)
+                    self._write(before, span, tree)
                 elif not (seal and seal.chain == chain.save()):
-                    self._mend(before, tree)
+                    self._mend(before, span, tree)
             for note in sorted(self.folder.glob("*.unreported")):
-                damaged.append(note.stem + ".parquet")
+                damaged.append(layout.name_beside(note))
                 note.unlink()
         return damaged
 
@@ -120,44 +121,47 @@ class Archive:
         catalog, tree = proven_catalog(self._store)
         if held and (held.size > tree.checkpoint.size or tree.consistency(held.size)[0] != held.root):
             raise Tampered("The stored log does not extend the last checkpoint seen. Run `counterfoil verify`.")
-        if not catalog.ranges:
-            self._mark_in_use(lambda: None)
-            return tree, None, Chain()
-        shelf = Shelf(self._store.cold.objects.bucket, catalog, self._home.archive_path.absolute() / CACHE)
-        self._mark_in_use(lambda: self._forget(shelf))
-        return tree, shelf, shelf.manifest(catalog.ranges[-1]).checked_chain()
+        folder = self._home.archive_path.absolute() / CACHE
+        shelf = Shelf(self._store.cold.objects.bucket, catalog, folder) if catalog.ranges else None
+        self._mark_in_use(lambda: self._forget(shelf, layout.spans(catalog.size, tree.checkpoint.size)))
+        return tree, shelf, shelf.manifest(catalog.ranges[-1]).checked_chain() if shelf else Chain()
 
-    def _catch_up(self, saved: SavedChain, starts: list[int], tree: TreeReader) -> SavedChain:
-        missing = {start for start in starts if not self._path(start).exists()}
-        is_far = self._reopen and sum(segment_end(start) - start for start in missing) >= FAR_BEHIND_ENTRIES
-        ahead = deque(sorted(missing) if is_far else ())
-        drafts: dict[int, Callable[[], Draft | None]] = {}
+    def _catch_up(self, saved: SavedChain, spans: list[range], tree: TreeReader) -> SavedChain:
+        missing = [span for span in spans if not self._path(span).exists()]
+        ahead = deque(missing if self._reopen and sum(map(len, missing)) >= FAR_BEHIND_ENTRIES else ())
+        drafts: dict[range, Callable[[], Draft | None]] = {}
         try:
             with closing(Pool(most=MAX_DRAFTERS)) as pool:
-                for start in starts:
+                for span in spans:
                     while ahead and saved.keys and pool.size > 1 and len(drafts) < pool.size:
-                        if (low := ahead.popleft()) >= start:
-                            # Named for this process, since a drafter may outlive one that was killed.
-                            path = self._path(low).with_suffix(f".{os.getpid()}.draft")
-                            drafts[low] = pool.submit(drafted, self._reopen, low, Chain.restore(saved).key, path)
-                    made = drafts.pop(start)() if start in drafts else None
-                    seal = self._adopt(made, Chain.restore(saved), tree) if made else self._seal_of(start)
-                    saved = seal.chain if seal else self._mend(Chain.restore(saved), tree)
+                        if (later := ahead.popleft()).start >= span.start:
+                            # Named for this process, since a drafter may briefly outlive one that was killed.
+                            path = self._path(later).with_suffix(f".{os.getpid()}.draft")
+                            drafts[later] = pool.submit(drafted, self._reopen, later, Chain.restore(saved).key, path)
+                    draft = drafts.pop(span)() if span in drafts else None
+                    seal = self._adopt(draft, Chain.restore(saved), span, tree) if draft else self._seal_of(span)
+                    saved = seal.chain if seal else self._mend(Chain.restore(saved), span, tree)
         finally:
             for path in self.folder.glob("*.draft") if missing else ():
                 path.unlink()
         return saved
 
-    def _adopt(self, draft: Draft, before: Chain, tree: TreeReader) -> _Seal | None:
-        chain = draft.extended(before)
-        if not chain or chain.tree.root() != tree.root_at(chain.size):
+    def _adopt(self, draft: Draft, chain: Chain, span: range, tree: TreeReader) -> _Seal | None:
+        if not draft.extend(chain) or chain.size != span.stop or chain.tree.root() != tree.root_at(span.stop):
             return None
-        return self._seal(draft.path.replace(self._path(before.size)), draft.sha256, chain.save())
+        return self._seal(draft.path.replace(self._path(span)), draft.sha256, chain.save())
 
-    def _forget(self, shelf: Shelf) -> None:
-        for path in self.folder.glob("[0-9]" * 16 + ".*"):
+    def _forget(self, shelf: Shelf | None, spans: Iterable[range]) -> None:
+        wanted = set(map(layout.name_of, spans))
+        for path in self.folder.glob(f"*{layout.STAND_IN}"):
+            if path.name not in wanted:
+                path.with_suffix(".seal").unlink(missing_ok=True)
+                path.unlink()
+        if not shelf:
+            return
+        for path in self.folder.glob(f"{layout.START}.*"):
             is_evidence = path.suffix in (".damaged", ".unreported")
-            if int(path.name[:16]) < (shelf.catalog.floor if is_evidence else shelf.catalog.size):
+            if layout.start_of(path) < (shelf.catalog.floor if is_evidence else shelf.catalog.size):
                 path.unlink()
         shelf.trim()
 
@@ -186,12 +190,12 @@ class Archive:
         if chain.size < end:
             raise Tampered(f"Entry {chain.size} is missing. Run `counterfoil verify`.", chain.size)
 
-    def _write(self, chain: Chain, tree: TreeReader) -> SavedChain:
-        path = self._path(chain.size)
+    def _write(self, chain: Chain, span: range, tree: TreeReader) -> SavedChain:
+        path = self._path(span)
         partial = path.with_suffix(".part")
         try:
             with closing(segments.connect()) as connection:
-                segments.write_segment(connection, self._read(chain, segment_end(chain.size)), partial)
+                segments.write_segment(connection, self._read(chain, span.stop), partial)
             if chain.tree.root() != tree.consistency(chain.size)[0]:
                 raise Tampered(f"Entries before {chain.size} are not those in the tree. Run `counterfoil verify`.")
             digest = durable_digest(partial)
@@ -203,18 +207,18 @@ class Archive:
             partial.unlink(missing_ok=True)
         return self._seal(path, digest, chain.save()).chain
 
-    def _mend(self, chain: Chain, tree: TreeReader) -> SavedChain:
+    def _mend(self, chain: Chain, span: range, tree: TreeReader) -> SavedChain:
         """A segment with no good seal is kept if it holds just what the log does."""
-        path, before = self._path(chain.size), chain.copy()
+        path, before = self._path(span), chain.copy()
         if not path.exists():
-            return self._write(before, tree)
-        digest, entries = _digest(path), list(self._read(chain, segment_end(chain.size)))
+            return self._write(before, span, tree)
+        digest, entries = _digest(path), list(self._read(chain, span.stop))
         with closing(segments.connect()) as connection:
             sound = chain.tree.root() == tree.root_at(chain.size) and segments.holds_exactly(connection, path, entries)
         return (
             self._seal(path, digest, chain.save()).chain
             if sound and digest == _digest(path)
-            else self._write(before, tree)
+            else self._write(before, span, tree)
         )
 
     def _seal(self, path: Path, digest: str, chain: SavedChain) -> _Seal:
@@ -233,13 +237,11 @@ class Archive:
             write_file(path, os.urandom(SECRET_BYTES))
         return path.read_bytes()
 
-    def _seal_of(self, start: int) -> _Seal | None:
-        path = self._path(start)
+    def _seal_of(self, span: range) -> _Seal | None:
+        path = self._path(span)
         try:
             seal = msgspec.json.decode(path.with_suffix(".seal").read_bytes(), type=_Seal)
-            if seal.chain.size != segment_end(start) or not hmac.compare_digest(
-                seal.mac.encode(), self._mac(seal).encode()
-            ):
+            if seal.chain.size != span.stop or not hmac.compare_digest(seal.mac.encode(), self._mac(seal).encode()):
                 return None
             if seal.stamp == _stamp(path):
                 return seal
@@ -247,8 +249,8 @@ class Archive:
         except (FileNotFoundError, ValueError):
             return None
 
-    def _path(self, start: int) -> Path:
-        return self.folder / f"{start:016d}.parquet"
+    def _path(self, span: range) -> Path:
+        return self.folder / layout.name_of(span)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -257,13 +259,6 @@ class Archive:
         with (self.folder / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
-
-
-def _starts(start: int, size: int) -> Iterator[int]:
-    """Where each whole segment of a log of this size begins."""
-    while segment_end(start) <= size:
-        yield start
-        start = segment_end(start)
 
 
 def _digest(path: Path) -> str:

@@ -13,6 +13,7 @@ import duckdb
 MEMORY_LIMIT = "512MB"
 THREADS = 2
 LINES_AT_ONCE = 256
+BUFFER_BYTES = 2**18  # four of the longest entries; DuckDB's 16 MB would leave a segment to one thread
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -68,7 +69,8 @@ def columns_of(entries: Iterable[bytes]) -> Iterator[str]:
         while some := list(islice(entries, LINES_AT_ONCE)):
             lines.write(b"\n".join([*some, b""]))
         lines.flush()
-        source = f"SELECT CAST(json AS VARCHAR) AS entry FROM read_ndjson_objects({literal(as_glob(lines.name))})"
+        objects = f"read_ndjson_objects({literal(as_glob(lines.name))}, maximum_object_size = {BUFFER_BYTES})"
+        source = f"SELECT CAST(json AS VARCHAR) AS entry FROM {objects}"
         yield f"WITH source AS ({source})\n{sql_file('archive/columns')}"
 
 

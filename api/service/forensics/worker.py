@@ -113,7 +113,7 @@ def _run(job: Job, blank: segments.Connection | None) -> Reply:
         kind, answer = QUESTIONS[job.name]
         request = msgspec.json.decode(job.request, type=kind)
         at = None if request.at is None else str(request.at)
-        others = [_contents_of(*log, job.archive_url) for log in further]
+        others = [_contents_of(*log, job.archive_url, sessions) for log in further]
         if address := getattr(request, "engine", None):
             signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds + SPARK_GRACE_SECONDS)
             engine = sessions.enter_context(closing(open_spark(contents, at, address, request.timeout_seconds)))
@@ -139,9 +139,9 @@ def _tell_of_people(engine: Engine, job: Job) -> None:
         engine.caveat(**caveat)
 
 
-def _contents_of(home: Home, database_url: str | None, archive_url: str | None) -> Contents:
+def _contents_of(home: Home, database_url: str | None, archive_url: str | None, sessions: ExitStack) -> Contents:
     with closing(open_store(database_url, home.embedded_store_path, archive_url)) as store:
-        return Archive(store, home).update()
+        return sessions.enter_context(closing(Archive(store, home))).update()
 
 
 def _rows(context: Context, select: Select, kind: Format, limit: int, names: Mapping[str, str]) -> Json | Written:
