@@ -4,6 +4,7 @@ import sys
 
 from benchmarks import (
     alerts,
+    answers,
     appending,
     cold,
     console,
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "growth": growth.run,
     "cold": cold.run,
     "forensics": forensics.run,
+    "answers": answers.run,
     "pack": pack.run,
     "delegates": delegates.run,
     "kafka": streaming.run,
