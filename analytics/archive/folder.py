@@ -11,7 +11,6 @@ import fcntl
 import hashlib
 import hmac
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
@@ -23,7 +22,7 @@ import msgspec
 from msgspec.structs import replace
 
 from counterfoil.analytics.archive import layout, segments
-from counterfoil.analytics.archive.drafts import Draft, drafted, durable_digest
+from counterfoil.analytics.archive.drafts import Draft, Drafters, Place, durable_digest
 from counterfoil.analytics.archive.shelf import Shelf
 from counterfoil.ledger.errors import Tampered
 from counterfoil.ledger.files import write_file
@@ -33,7 +32,6 @@ from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import Store
 from counterfoil.ledger.store.cold.catalog import proven_catalog
 from counterfoil.ledger.store.tree import TreeReader
-from counterfoil.ledger.verify.pool import Pool
 from counterfoil.ledger.verify.stretch import STRETCH_ENTRIES, add_all
 from counterfoil.ledger.write.outgoing import remembered
 
@@ -41,7 +39,6 @@ SECRET_BYTES = 32
 LAYOUT = "v1"  # a folder; a release that changes the columns starts another
 CACHE = "cold"
 FAR_BEHIND_ENTRIES = 131_072  # fewer would not repay starting other processes
-MAX_DRAFTERS = 4  # each has a connection to the store, and a DuckDB
 
 
 class _Seal(msgspec.Struct, frozen=True):
@@ -62,11 +59,11 @@ class Contents(NamedTuple):
 
 
 class Archive:
-    """Given ``reopen``, by which another process can open the same store, it catches up on all cores."""
+    """Given the store's ``place``, so that other processes can open it, it catches up on all cores."""
 
-    def __init__(self, store: Store, home: Home, reopen: Callable[[], Store] | None = None) -> None:
+    def __init__(self, store: Store, home: Home, place: Place | None = None) -> None:
         self.folder = home.archive_path.absolute() / LAYOUT
-        self._store, self._home, self._reopen = store, home, reopen
+        self._store, self._home, self._place = store, home, place
         self._in_use: IO[str] | None = None
 
     def update(self) -> Contents:
@@ -128,22 +125,12 @@ class Archive:
 
     def _catch_up(self, saved: SavedChain, spans: list[range], tree: TreeReader) -> SavedChain:
         missing = [span for span in spans if not self._path(span).exists()]
-        ahead = deque(missing if self._reopen and sum(map(len, missing)) >= FAR_BEHIND_ENTRIES else ())
-        drafts: dict[range, Callable[[], Draft | None]] = {}
-        try:
-            with closing(Pool(most=MAX_DRAFTERS)) as pool:
-                for span in spans:
-                    while ahead and saved.keys and pool.size > 1 and len(drafts) < pool.size:
-                        if (later := ahead.popleft()).start >= span.start:
-                            # Named for this process, since a drafter may briefly outlive one that was killed.
-                            path = self._path(later).with_suffix(f".{os.getpid()}.draft")
-                            drafts[later] = pool.submit(drafted, self._reopen, later, Chain.restore(saved).key, path)
-                    draft = drafts.pop(span)() if span in drafts else None
-                    seal = self._adopt(draft, Chain.restore(saved), span, tree) if draft else self._seal_of(span)
-                    saved = seal.chain if seal else self._mend(Chain.restore(saved), span, tree)
-        finally:
-            for path in self.folder.glob("*.draft") if missing else ():
-                path.unlink()
+        place = self._place if sum(map(len, missing)) >= FAR_BEHIND_ENTRIES else None
+        with closing(Drafters(self.folder, place, missing)) as drafters:
+            for span in spans:
+                draft = drafters.take(span, saved)
+                seal = self._adopt(draft, Chain.restore(saved), span, tree) if draft else self._seal_of(span)
+                saved = seal.chain if seal else self._mend(Chain.restore(saved), span, tree)
         return saved
 
     def _adopt(self, draft: Draft, chain: Chain, span: range, tree: TreeReader) -> _Seal | None:

@@ -9,15 +9,17 @@ import fcntl
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from counterfoil.ledger.errors import CounterfoilError, Unavailable
 
@@ -25,6 +27,8 @@ MAX_WORKERS = 8  # one process feeds them, and cannot keep more busy
 LOOK_SECONDS = 0.5
 
 T = TypeVar("T")
+
+_spares: list["_Worker"] = []
 
 
 class Pool:
@@ -43,7 +47,7 @@ class Pool:
             result = function(*arguments)
             return lambda: result
         if len(self._workers) < self.size:
-            self._workers.appendleft(_Worker())
+            self._workers.appendleft(_spares.pop() if _spares else _Worker(_spawned()))
         self._workers.rotate(-1)
         return cast(Callable[[], T], self._workers[-1].submit(function, arguments))
 
@@ -80,16 +84,61 @@ def _raised(result: T | CounterfoilError) -> T:
     return result
 
 
+@contextmanager
+def forked_ahead(most: int) -> Iterator[None]:
+    """Pools in this block begin with forks, which have nothing to load. There must be one thread, and no connection."""
+    try:
+        size = Pool(most=most).size
+        with suppress(OSError):  # a pool can still start its own
+            _spares.extend(_Worker(_forked()) for _ in range(size if size > 1 else 0))
+        yield
+    finally:
+        while _spares:
+            _spares.pop().close()
+
+
+class _Process(NamedTuple):
+    jobs: IO[bytes]
+    results: IO[bytes]
+    end: Callable[[], None]
+
+
+def _spawned() -> _Process:
+    # In a group of its own, so that Ctrl-C reaches only the parent.
+    command = [sys.executable, "-P", "-m", __name__, str(os.getpid())]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
+
+    def end() -> None:
+        process.kill()
+        process.wait()
+
+    return _Process(cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout), end)
+
+
+def _forked() -> _Process:
+    parent, (far_jobs, jobs), (results, far_results) = os.getpid(), os.pipe(), os.pipe()
+    if not (pid := os.fork()):
+        try:
+            os.dup2(far_jobs, 0)
+            os.dup2(far_results, 1)
+            _serve(parent)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    os.close(far_jobs)
+    os.close(far_results)
+
+    def end() -> None:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+    return _Process(os.fdopen(jobs, "wb"), os.fdopen(results, "rb"), end)
+
+
 class _Worker:
-    def __init__(self) -> None:
-        # In a group of its own, so that Ctrl-C reaches only the parent.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            process_group=0,
-        )
-        self._jobs, self._results = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
+    def __init__(self, process: _Process) -> None:
+        self._jobs, self._results, self._end = process
         with suppress(OSError, AttributeError):  # on Linux, a whole job can then be handed over without waiting
             fcntl.fcntl(self._jobs, fcntl.F_SETPIPE_SZ, 2**20)
         self._latest: Callable[[], Any] = lambda: None
@@ -103,8 +152,8 @@ class _Worker:
         return self._latest
 
     def close(self) -> None:
-        self._process.kill()
-        with suppress(BrokenPipeError), self._process:
+        self._end()
+        with suppress(BrokenPipeError), self._results, self._jobs:
             pass
 
     def _receive(self) -> Any:
@@ -121,16 +170,17 @@ def _end_with(parent: int) -> None:
     os._exit(0)
 
 
-def _serve() -> None:
+def _serve(parent: int) -> None:
     gc.set_threshold(50_000)  # the first job loads many modules, which hold no garbage
-    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    jobs, results = os.fdopen(0, "rb"), os.fdopen(1, "wb")
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            function, arguments = pickle.load(sys.stdin.buffer)
-            sys.stdout.buffer.write(pickle.dumps(function(*arguments)))
-            sys.stdout.buffer.flush()
+            function, arguments = pickle.load(jobs)
+            results.write(pickle.dumps(function(*arguments)))
+            results.flush()
     os._exit(0)  # without trying to flush to a parent that has gone
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(int(sys.argv[1]))

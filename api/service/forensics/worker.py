@@ -19,6 +19,7 @@ import duckdb
 import msgspec
 
 from counterfoil.analytics.archive import segments
+from counterfoil.analytics.archive.drafts import MAX_DRAFTERS
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
 from counterfoil.analytics.engines.csv_lines import write_csv
@@ -27,12 +28,20 @@ from counterfoil.analytics.engines.span import spanning
 from counterfoil.analytics.output import tables
 from counterfoil.analytics.output.ocsf import write_ocsf
 from counterfoil.analytics.people.names import with_names
+from counterfoil.analytics.questions.what_if import MAX_SHARES
 from counterfoil.api.service.forensics import oversight, period_close, progress  # noqa: F401
 from counterfoil.api.service.forensics.asking import Job, Reply
 from counterfoil.api.service.forensics.engines import SPARK_GRACE_SECONDS, open_spark
 from counterfoil.api.service.forensics.forking import Template
 from counterfoil.api.service.forensics.internal import CheckBundle
-from counterfoil.api.service.forensics.operations import ArchiveSize, Format, Repairs, UpdateArchive, VerifyArchive
+from counterfoil.api.service.forensics.operations import (
+    ArchiveSize,
+    Format,
+    Repairs,
+    UpdateArchive,
+    VerifyArchive,
+    WhatIf,
+)
 from counterfoil.api.service.forensics.questions import QUESTIONS, Context, Written
 from counterfoil.api.service.forensics.reach import open_for
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, TooLarge, Unavailable
@@ -40,12 +49,15 @@ from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
+from counterfoil.ledger.verify.pool import forked_ahead
 
 # DuckDB's own limit does not count all that it allocates, so the kernel holds a second one.
 MAX_DATA_BYTES = 1536 * 2**20
 MAX_FILE_BYTES = 16 * 2**30
 MAX_REPLY_BYTES = 32 * 2**20
 
+# For the jobs that may share out their work.
+_HELPERS = {UpdateArchive.NAME: MAX_DRAFTERS, WhatIf.NAME: MAX_SHARES - 1}
 _OUT_OF_MEMORY = f"The question needs more than its {MEMORY_LIMIT} of memory. Narrow it by time, agent or columns."
 
 
@@ -68,7 +80,8 @@ def _work(blank: segments.Connection) -> None:
     job = msgspec.json.decode(orders, type=Job)
     os.environ["TMPDIR"] = tempfile.tempdir = job.folder
     try:
-        reply = _reply(job, blank)
+        with forked_ahead(_HELPERS.get(job.name, 0)):
+            reply = _reply(job, blank)
     except CounterfoilError as error:
         reply = msgspec.json.encode(Reply(error=error.describe()))
     with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
@@ -102,8 +115,8 @@ def _run(job: Job, blank: segments.Connection | None) -> Reply:
     if job.name == CheckBundle.NAME:
         return _check_bundle(msgspec.json.decode(job.request, type=CheckBundle))
     (home, database_url), *further = ((Home(Path(path)), url) for path, url in job.logs)
-    reopen = partial(open_store, database_url, home.embedded_store_path, job.archive_url)
-    with closing(reopen()) as store, closing(Archive(store, home, reopen)) as archive, ExitStack() as sessions:
+    place = database_url, home.embedded_store_path, job.archive_url
+    with closing(open_store(*place)) as store, closing(Archive(store, home, place)) as archive, ExitStack() as sessions:
         if job.name == VerifyArchive.NAME:
             return Reply(Repairs(rebuilt=archive.repair()))
         contents = archive.update()
