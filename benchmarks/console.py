@@ -16,7 +16,7 @@ from infra.screenshots import pages
 
 EVENTS = 1_000_000
 TARGET_SECONDS = 1
-READING_SECONDS = 1  # between pages, as a person takes; the server loads its next worker meanwhile
+READING_SECONDS = 1  # between pages, as a person takes
 
 
 def run(cluster: Cluster) -> list[Figure]:

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from counterfoil.api.service.operation import Download
 from counterfoil.api.service.validation import parse_request
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.format.canonical import Json
+from counterfoil.ledger.format.entry import event_bytes
 from counterfoil.ledger.format.times import add_seconds
 from infra.postgres import Cluster
 
@@ -110,9 +111,10 @@ def _group_by(backend: LocalBackend) -> dict[str, float]:
         psycopg.connect(str(service.settings.database_url), autocommit=True) as postgres,
         closing(Engine(Archive(service.store, service.home).update())) as engine,
     ):
-        postgres.execute(
-            "CREATE TABLE plain AS SELECT convert_from(entry, 'UTF8')::jsonb -> 'event' AS event FROM entries"
-        )
+        postgres.execute("CREATE TABLE plain (event jsonb)")
+        with postgres.cursor().copy("COPY plain FROM STDIN") as copy:
+            for entry in service.store.entries(0, engine.point.seq + 1):
+                copy.write_row([event_bytes(entry).decode()])
         postgres.execute("VACUUM ANALYZE plain")
         ours, theirs = lambda: list(engine.rows(GROUP_BY)), lambda: postgres.execute(ON_JSONB).fetchall()
         if ours() != theirs():
@@ -126,7 +128,7 @@ def _group_by(backend: LocalBackend) -> dict[str, float]:
 
 
 class _PeakMemory:
-    """The highest resident size that any worker of this process reaches, sampled 50 times a second."""
+    """The highest resident size that any worker of this process, or any helper of one, reaches, sampled every 50 ms."""
 
     def __init__(self) -> None:
         self.peak = 0
@@ -142,10 +144,8 @@ class _PeakMemory:
         self._thread.join()
 
     def _sample(self) -> None:
-        workers: list[psutil.Process] = []
-        while not self._done.wait(0.02):
-            try:
-                workers = workers or [one for one in psutil.Process().children() if "-P" in one.cmdline()]
+        while not self._done.wait(0.05):
+            with suppress(psutil.Error):
+                templates = [one for one in psutil.Process().children() if "-P" in one.cmdline()]
+                workers = [worker for one in templates for worker in one.children(recursive=True)]
                 self.peak = max([self.peak, *(worker.memory_info().rss for worker in workers)])
-            except psutil.Error:
-                workers = []

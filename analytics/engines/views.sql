@@ -21,7 +21,10 @@ WITH RECURSIVE grants AS MATERIALIZED (
     FROM down JOIN grants own ON own.said.parent_task_id = down.task_id AND own.issued_seq > down.issued_seq
 ) FROM down;
 
-CREATE VIEW roots AS SELECT task_id, issued_seq AS rooted_seq, on_behalf_of, root_task_id FROM delegation;
+-- A task has one row in `delegation`. Grouping tells DuckDB so, and it then drops a join whose columns are not read.
+CREATE VIEW roots AS
+SELECT task_id, min(issued_seq) AS rooted_seq, min(on_behalf_of) AS on_behalf_of, min(root_task_id) AS root_task_id
+FROM delegation GROUP BY task_id;
 
 -- Events that name a task which was issued only later, and so are in no one's name.
 CREATE VIEW premature AS SELECT seq FROM stored JOIN roots USING (task_id) WHERE seq < rooted_seq;

@@ -39,8 +39,9 @@ T = TypeVar("T")
 # No check of a call reads these.
 _ASIDE = {kind.TYPE for kind in (FactsReported, CommitDecided, ApprovalRequested, ApprovalAnswered, PrivateErased)}
 
-# The events that a fold needs, given the table `needed` of task ids.
+# The events that a fold needs, given the table `needed` of task ids. Only the first test is made as a file is read.
 NEEDED_CHANGES = (
+    f"type <> '{DecisionMade.TYPE}' AND "
     f"type NOT IN ({', '.join(map(literal, sorted(STATELESS | _ASIDE)))}) "
     "AND (NOT starts_with(type, 'task.') OR task_id IN (FROM needed))"
 )
@@ -203,7 +204,8 @@ def explain(engine: Engine, seq: int) -> Explained:
     undelivered = engine.value("SELECT reported_seq FROM undelivered WHERE seq = ?", [seq])
     notes = [f"The caller was told DENY: see event {undelivered}."] if undelivered else []
     explanation = explain_decision(past, event)
-    outcomes = engine.records("FROM outcomes WHERE seq = ? ORDER BY reported_seq LIMIT 20", [seq])
+    reports = engine.value("SELECT count(*) FROM outcomes WHERE seq = ?", [seq])
+    outcomes = engine.records("FROM outcomes WHERE seq = ? ORDER BY reported_seq LIMIT 20", [seq]) if reports else []
     notes += [
         f"{one['reported_by']} reported the outcome as {one['outcome']}"
         + f", with status {one['status']}" * (one["status"] is not None)
@@ -216,7 +218,7 @@ def explain(engine: Engine, seq: int) -> Explained:
         notes.append("The caller named no task, so the rules tried the agent's live ones.")
     if explanation["observing"] and explanation["decision"] == "DENY":
         notes.append("The caller was in observe mode, in which an ended task, a lock or a contract still denies.")
-    if more := engine.value("SELECT count(*) FROM outcomes WHERE seq = ?", [seq]) - len(outcomes):
+    if more := reports - len(outcomes):
         engine.caveat(
             "rows_left_out", f"Later reports of its outcome are left out: {more:,}. The view `outcomes` has all.", more
         )

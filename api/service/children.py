@@ -10,8 +10,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from counterfoil.api.service.forensics.forking import DONE
 from counterfoil.api.variables import Variable
 from counterfoil.ledger.errors import Unavailable
+
+KILL_SECONDS = 5
 
 # As `-m` does, but without searching the modules for cycles again and again while they load.
 _RUN = "import gc, runpy, sys; gc.set_threshold(50_000); runpy.run_module(sys.argv.pop(1), None, '__main__', True)"
@@ -56,7 +59,9 @@ class Workers:
                 talk.sendall(job)
             with suppress(OSError):
                 talk.shutdown(socket.SHUT_WR)
-            output, status = _read_all(talk, deadline), _read_all(leash, deadline)
+            if (output := _read_all(talk, deadline)).endswith(DONE):
+                return 0, output.removesuffix(DONE)
+            status = _read_all(leash, deadline)
         if not status:
             self._dismiss(template)
         return int(status or -signal.SIGKILL), output
@@ -77,7 +82,13 @@ class Workers:
                     if not self._template.order(far_talk, far_leash):
                         raise Unavailable("No process could be started to answer the question.")
                 template = self._template
-            yield template, talk, leash
+            try:
+                yield template, talk, leash
+            except BaseException:
+                with suppress(OSError):  # its folder is about to be removed, so it should have stopped writing
+                    leash.shutdown(socket.SHUT_WR)
+                    _read_all(leash, time.monotonic() + KILL_SECONDS)
+                raise
 
     def _dismiss(self, template: "_Template | None") -> None:
         with self._turn:

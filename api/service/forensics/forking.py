@@ -3,8 +3,9 @@
 It is never shown a job or a reply, so no worker inherits anything of another's. An order is one byte on standard input,
 which is a socket, with two more sockets attached:
 
-- The *talk* becomes the worker's standard input and output.
-- The *leash* stays here, and is sent the worker's exit status. If its other end is closed first, the worker is killed.
+- The *talk* becomes the worker's standard input and output. It ends with ``DONE`` if all went well, so that no one need
+  wait while the worker's memory is taken down.
+- The *leash* stays here, and is sent the worker's exit status. If its other end is shut first, the worker is killed.
 
 When standard input closes, as it does when the server dies, every worker is killed and the template ends.
 """
@@ -18,6 +19,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
+
+DONE = b"\0"  # which no JSON holds
 
 
 class Template:
@@ -91,6 +94,9 @@ class Template:
             for inherited in (talk, leash, self._orders, self._woken, self._waker, *self._leashes.values()):
                 inherited.close()
             self._work()
+            with suppress(OSError):  # whoever asked has gone
+                os.write(1, DONE)
+                os.closerange(0, 2)
             os._exit(0)  # taking the interpreter down would cost a tenth of a second
         except BaseException:
             traceback.print_exc()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -114,3 +116,22 @@ def test_workers_answer_in_any_order_and_a_death_is_no_verdict():
             pool.submit(os._exit, 1)()
     finally:
         pool.close()
+
+
+_ORPHANING = """
+import os, sys, time
+from counterfoil.ledger.verify.pool import Pool, forked_ahead
+os.sched_getaffinity = lambda pid: {0, 1}
+with forked_ahead(int(sys.argv[1])):
+    pool = Pool(most=1)
+    print(pool.submit(os.getpid)(), flush=True)
+    pool.submit(time.sleep, 600)
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("forks", [0, 2])
+def test_a_worker_ends_with_its_parent_in_the_middle_of_a_job(forks):
+    """Each holds the parent's standard error, so this returns only once all have ended."""
+    done = subprocess.run([sys.executable, "-c", _ORPHANING, str(forks)], capture_output=True, timeout=60, check=True)
+    assert int(done.stdout)
