@@ -103,7 +103,7 @@ class _Template:
         with far:  # in a group of its own, with its workers: Ctrl-C is the parent's to report
             command = _command("service.forensics.worker", *arguments)
             self._process = subprocess.Popen(
-                command, stdin=far, stdout=subprocess.DEVNULL, env=_environment(), process_group=0
+                command, stdin=far.fileno(), stdout=subprocess.DEVNULL, env=_environment(), process_group=0
             )
 
     def order(self, talk: socket.socket, leash: socket.socket) -> bool:

@@ -28,9 +28,9 @@ class Precedents(Generic[T]):
 
     def find(self, task_id: str, time: str, call: str) -> T | None:
         task, known = self._tasks.get(task_id), self._by_task.get(task_id)
-        if not (known and known[0] is task) and not (known := task and self._take_up(task)):
-            return None
-        return known[2].get(call) if time <= known[1] else None
+        if not (known and known[0] is task):
+            known = self._take_up(task) if task else None
+        return known[2].get(call) if known and time <= known[1] else None
 
     def keep(self, task_id: str, time: str, call: str, outcome: T) -> None:
         """After ``find`` has found nothing."""

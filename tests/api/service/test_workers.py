@@ -55,7 +55,7 @@ def test_each_worker_is_apart_limited_and_without_secrets(embedded, threads, mon
     for one in (first, second):
         assert (one.nice(), one.rlimit(resource.RLIMIT_DATA)[1]) == (19, worker.MAX_DATA_BYTES)
         assert "hush" not in one.environ().values()
-        assert [link.fd for link in one.net_connections("unix")] in ([0], [1], [0, 1])  # not another's, nor the orders
+        assert {link.fd for link in one.net_connections("unix")} <= {0, 1}  # not another's, nor the orders
     first.kill()
     eventually(lambda: any(one.done() for one in asked), 30)
     with pytest.raises(Unavailable, match=r"died \(status -9\)"):
