@@ -18,7 +18,7 @@ from counterfoil.analytics.questions import reach, states
 from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
 from counterfoil.analytics.questions.flips import COLUMNS, flips_among
 from counterfoil.ledger.format.canonical import Json
-from counterfoil.ledger.verify.pool import Pool
+from counterfoil.ledger.verify.pool import Pool, count_cores
 from counterfoil.projections.history.counterfactual import Change
 
 CAVEAT = (
@@ -75,10 +75,10 @@ def _in_shares(
     engine: Engine, change: Change, period: Filter, limit: int | None, counts: Counter[str]
 ) -> Iterator[Json]:
     """Each core takes a share of a long log. This process takes the last, since it has the tail."""
-    with closing(Pool(most=MAX_SHARES + 1)) as pool:
-        if not (cuts := _cuts(engine, change, period, pool.size - 1)):
-            yield from _replayed(engine, change, period, counts)
-            return
+    if not (cuts := _cuts(engine, change, period, min(count_cores(), MAX_SHARES))):
+        yield from _replayed(engine, change, period, counts)
+        return
+    with closing(Pool()) as pool:
         archived = engine.contents._replace(tail=[])
         jobs = ((archived, low, high, engine.point, change, period, limit) for low, high in pairwise([0, *cuts]))
         waiting = [pool.start(_part, *job) for job in jobs]
@@ -87,7 +87,7 @@ def _in_shares(
 
 
 def _cuts(engine: Engine, change: Change, period: Filter, cores: int) -> list[int]:
-    """None if the change reaches few calls, or if every share would have to spend for all the calls before it."""
+    """There are none if the change reaches few calls, or if each share would have to spend for all before it."""
     is_plain = not (change.agent_id or change.task_id or change.sets_limits or period.follows_delegation or engine.cold)
     if not is_plain or cores < 2 or engine.point.seq < 2 * PART_ENTRIES:
         return []

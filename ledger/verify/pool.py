@@ -31,11 +31,15 @@ T = TypeVar("T")
 _spares: list["_Worker"] = []
 
 
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Pool:
     """Workers start when they are first given a job, and end when their parent does."""
 
     def __init__(self, *, parallel: bool = True, most: int = MAX_WORKERS) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = count_cores()
         # One to spare, since each stands idle between jobs.
         self.size = min(cores + 1, most) if parallel and cores > 1 else 1
         self._inline = self.size == 1 and most > 1  # whoever asks for just one wants it apart from themselves
