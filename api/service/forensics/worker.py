@@ -18,7 +18,7 @@ from pathlib import Path
 import duckdb
 import msgspec
 
-from counterfoil.analytics.archive import segments
+from counterfoil.analytics.archive import layout, segments
 from counterfoil.analytics.archive.drafts import MAX_DRAFTERS
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
@@ -121,8 +121,8 @@ def _run(job: Job, blank: segments.Connection | None) -> Reply:
             return Reply(Repairs(rebuilt=archive.repair()))
         contents = archive.update()
         if job.name == UpdateArchive.NAME:
-            size = contents.chain.size
-            return Reply(ArchiveSize(segments=len(contents.segments), archived=size - len(contents.tail), size=size))
+            size, whole = contents.chain.size, sum(path.suffix == layout.SEGMENT for path in contents.segments)
+            return Reply(ArchiveSize(segments=whole, archived=size - len(contents.tail), size=size))
         kind, answer = QUESTIONS[job.name]
         request = msgspec.json.decode(job.request, type=kind)
         at = None if request.at is None else str(request.at)
