@@ -229,6 +229,10 @@ class Engine:
             self.connection.sql(f"FROM {segments.parquet_scan(pieces)}").write_parquet(str(path), compression="zstd")
         return int(self.value(f"SELECT count(*) FROM {segments.parquet_scan([path])}"))
 
+    def parts_of(self, select: Select) -> Iterator[Select]:
+        """One for each stretch, in order."""
+        return (Select(select.sql, parameters) for parameters in self._parts(select))
+
     def _parts(self, select: Select) -> Iterable[Parameters]:
         if not select.stretches:
             return [select.parameters]

@@ -51,8 +51,9 @@ def test_awkward_text_is_the_same(engine, texts, names):
 
 def test_every_character_is_the_same_alone_and_before_a_formula(engine):
     assert not any(chr(point).isspace() for point in range(0x10000, sys.maxunicode + 1))
-    sql = "SELECT chr(n::INTEGER), chr(n::INTEGER) || '=1' FROM range(65536) t(n) WHERE n NOT BETWEEN 55296 AND 57343"
-    require_same(engine, Select(sql))
+    characters = "SELECT chr(n::INTEGER) AS one FROM range(65536) t(n) WHERE n NOT BETWEEN 55296 AND 57343"
+    for cells in ("one, 'a'", "'a', one || '=1'", "'a' || one || 'a', 'a'"):
+        require_same(engine, Select(f"SELECT {cells} FROM ({characters})"))
 
 
 @pytest.mark.parametrize(
