@@ -4,6 +4,7 @@ import sys
 
 from benchmarks import (
     alerts,
+    answers,
     appending,
     cold,
     console,
@@ -37,6 +38,7 @@ BENCHMARKS = {
     "leaks": leaks.run,
     "cold": cold.run,
     "forensics": forensics.run,
+    "answers": answers.run,
     "pack": pack.run,
     "delegates": delegates.run,
     "kafka": streaming.run,

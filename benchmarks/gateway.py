@@ -16,7 +16,7 @@ import httpx2
 
 from benchmarks.common import Figure, interleaved, seconds
 from benchmarks.load import ORIGIN, await_first_check, clean_environment, started
-from benchmarks.release import RELEASE, _installed
+from benchmarks.release import RELEASE, released_python
 from counterfoil import Client
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.store import open_store
@@ -49,7 +49,9 @@ def run(cluster: Cluster) -> list[Figure]:
         def median_ms(call) -> float:
             return statistics.median(seconds(call) for _ in range(CALLS)) * 1_000
 
-        now, before = (running.enter_context(_gateway(one, cluster, github)) for one in (sys.executable, _installed()))
+        now, before = (
+            running.enter_context(_gateway(one, cluster, github)) for one in (sys.executable, released_python())
+        )
         ways = {"now": partial(get, now.url, now.token), RELEASE: partial(get, before.url, before.token)}
         first = seconds(ways["now"]) * 1_000
         ways |= {f"{name}, plain": partial(call, PLAIN_PATH) for name, call in ways.items()}

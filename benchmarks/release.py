@@ -16,7 +16,7 @@ RELEASE = "0ba12ef"
 @contextmanager
 def released_server(settings: Settings) -> Iterator[tuple[Server, Path]]:
     """On a new log of its own making, with a wrk script."""
-    python, port, folder = _installed(), free_port(), settings.home.parent
+    python, port, folder = released_python(), free_port(), settings.home.parent
     where = ["--home", str(settings.home), "--database-url", str(settings.database_url)]
     own = {"env": clean_environment(), "cwd": folder}
     subprocess.check_output([python, "-m", "counterfoil", "init", "--origin", ORIGIN, *where], **own)
@@ -25,7 +25,7 @@ def released_server(settings: Settings) -> Iterator[tuple[Server, Path]]:
         yield server, script
 
 
-def _installed() -> str:
+def released_python() -> str:
     source = cache_folder() / f"release-{RELEASE}"
     if not (source / ".venv/.installed").exists():
         source.mkdir(parents=True, exist_ok=True)

@@ -56,23 +56,31 @@ class Engine:
     """``at`` is a seq or a time; without it, the engine stands at the last event.
 
     If ``lazy``, it has only those of the cold tier's segments that are opened through ``cold``.
+    It takes over a ``blank`` connection, which has been through ``with_views`` and nothing else.
     """
 
     cold: Opened | None = None
     is_lazy = False
+    is_local = True  # whether DuckDB itself runs the statements
     alike: Sequence[str] = ()  # other forms of the name of the person that is asked about
 
     def __init__(
-        self, contents: Contents, at: str | None = None, shared: DuckDBPyConnection | None = None, lazy: bool = False
+        self,
+        contents: Contents,
+        at: str | None = None,
+        shared: DuckDBPyConnection | None = None,
+        lazy: bool = False,
+        blank: DuckDBPyConnection | None = None,
     ) -> None:
         self.contents, self.is_lazy = contents, lazy and contents.shelf is not None
         self._pinned, self._overlay = "", "{}"
         self._caveats: list[Caveat] = []
         self._indexed = self._by_time = False
         self.others: list[Engine] = []  # of the further logs that the views span
-        self.connection = connection = shared or segments.connect()
+        self.connection = connection = blank or with_views(shared or segments.connect())
+        segments.start_threads(connection)
         with segments.columns_of(contents.tail) as select:
-            connection.execute(f"CREATE TABLE tail AS {select}")
+            connection.execute(f"INSERT INTO tail {select}")
         if shelf := contents.shelf:
             self.cold = Opened(connection, shelf, self._define_stored)
             for size in (shelf.catalog.floor, shelf.catalog.size) if lazy else ():
@@ -86,11 +94,9 @@ class Engine:
         self.now = system_clock()
         if (self.now - parse_time(self.point.time)).total_seconds() < 60:
             self.now = parse_time(self.point.time)
-        connection.execute("CREATE TABLE as_of AS SELECT ?::BIGINT AS seq, ?::TIMESTAMPTZ AS time", list(self.point))
-        connection.execute("CREATE TABLE names (person_id VARCHAR, name VARCHAR)")
+        connection.execute("INSERT INTO as_of VALUES (?, ?::TIMESTAMPTZ)", list(self.point))
         if at is not None:
             self.pin(self.resolve(at))
-        connection.execute(view_definitions())
 
     def pin(self, point: Point) -> None:
         """From now on, see nothing after ``point``."""
@@ -203,6 +209,11 @@ class Engine:
         first = next(parts)
         return first._replace(rows=chain(first.rows, chain.from_iterable(part.rows for part in parts)))
 
+    def columns_of(self, select: Select) -> list[tuple[str, str]]:
+        """Names and types, without working out any row."""
+        parameters = dict(select.parameters, low=0, high=1) if select.stretches else select.parameters
+        return [(name, kind) for name, kind, *_ in self.rows(f"DESCRIBE {select.sql}", parameters)]
+
     def first_rows(self, select: Select, count: int) -> Table:
         """At least ``count`` rows, if there are so many. DuckDB works out no more than are read."""
         return self.table_of(select)
@@ -217,6 +228,10 @@ class Engine:
         if select.stretches:
             self.connection.sql(f"FROM {segments.parquet_scan(pieces)}").write_parquet(str(path), compression="zstd")
         return int(self.value(f"SELECT count(*) FROM {segments.parquet_scan([path])}"))
+
+    def parts_of(self, select: Select) -> Iterator[Select]:
+        """One for each stretch, in order."""
+        return (Select(select.sql, parameters) for parameters in self._parts(select))
 
     def _parts(self, select: Select) -> Iterable[Parameters]:
         if not select.stretches:
@@ -273,6 +288,15 @@ def load_table(connection: DuckDBPyConnection, name: str, columns: Mapping[str, 
         connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {source}")
 
 
+def with_views(connection: DuckDBPyConnection) -> DuckDBPyConnection:
+    """Makes all that is the same for every log: the views, over tables that are still empty."""
+    with segments.columns_of([]) as select:
+        connection.execute(f"CREATE TABLE tail AS {select}")
+    connection.execute("CREATE VIEW stored AS FROM tail; CREATE TABLE as_of (seq BIGINT, time TIMESTAMPTZ)")
+    connection.execute("CREATE TABLE names (person_id VARCHAR, name VARCHAR)")
+    return connection.execute(view_definitions())
+
+
 def view_definitions() -> str:
     return "".join(
         segments.sql_file(f"engines/{name}")
@@ -280,8 +304,12 @@ def view_definitions() -> str:
     )
 
 
-# The column `time` in the form that events use.
-TIME_TEXT = "strftime(make_timestamp(epoch_us(time)), '%Y-%m-%dT%H:%M:%S.%fZ')"
+def time_text(column: str) -> str:
+    """In the form that events use."""
+    return f"strftime(make_timestamp(epoch_us({column})), '%Y-%m-%dT%H:%M:%S.%fZ')"
+
+
+TIME_TEXT = time_text("time")
 
 
 def timed(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The process that answers one question: a job on standard input, the reply on standard output.
 
 It runs at the lowest priority, under caps on memory and output, and the kernel ends it at its deadline.
+Run as a program, this module is the template of which each such process is a fork.
 """
 
 import os
@@ -10,24 +11,37 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import duckdb
 import msgspec
 
+from counterfoil.analytics.archive import layout, segments
+from counterfoil.analytics.archive.drafts import MAX_DRAFTERS
 from counterfoil.analytics.archive.folder import Archive, Contents
 from counterfoil.analytics.archive.segments import MEMORY_LIMIT
-from counterfoil.analytics.engines.duck import Engine, Select
+from counterfoil.analytics.engines.csv_lines import write_csv
+from counterfoil.analytics.engines.duck import Engine, Select, with_views
 from counterfoil.analytics.engines.span import spanning
 from counterfoil.analytics.output import tables
 from counterfoil.analytics.output.ocsf import write_ocsf
 from counterfoil.analytics.people.names import with_names
+from counterfoil.analytics.questions.what_if import MAX_SHARES
 from counterfoil.api.service.forensics import oversight, period_close, progress  # noqa: F401
 from counterfoil.api.service.forensics.asking import Job, Reply
 from counterfoil.api.service.forensics.engines import SPARK_GRACE_SECONDS, open_spark
+from counterfoil.api.service.forensics.forking import Template
 from counterfoil.api.service.forensics.internal import CheckBundle
-from counterfoil.api.service.forensics.operations import ArchiveSize, Format, Repairs, UpdateArchive, VerifyArchive
+from counterfoil.api.service.forensics.operations import (
+    ArchiveSize,
+    Format,
+    Repairs,
+    UpdateArchive,
+    VerifyArchive,
+    WhatIf,
+)
 from counterfoil.api.service.forensics.questions import QUESTIONS, Context, Written
 from counterfoil.api.service.forensics.reach import open_for
 from counterfoil.ledger.errors import CounterfoilError, InvalidInput, TooLarge, Unavailable
@@ -35,18 +49,20 @@ from counterfoil.ledger.format.canonical import Json
 from counterfoil.ledger.format.notes import VerifierKey
 from counterfoil.ledger.home import Home
 from counterfoil.ledger.store import open_store
+from counterfoil.ledger.verify.pool import forked_ahead
 
 # DuckDB's own limit does not count all that it allocates, so the kernel holds a second one.
 MAX_DATA_BYTES = 1536 * 2**20
 MAX_FILE_BYTES = 16 * 2**30
 MAX_REPLY_BYTES = 32 * 2**20
 
+# For the jobs that may share out their work.
+_HELPERS = {UpdateArchive.NAME: MAX_DRAFTERS, WhatIf.NAME: MAX_SHARES - 1}
 _OUT_OF_MEMORY = f"The question needs more than its {MEMORY_LIMIT} of memory. Narrow it by time, agent or columns."
 
 
 def main() -> None:
     os.nice(19)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
     for limit, amount in (
         (resource.RLIMIT_DATA, MAX_DATA_BYTES),
         (resource.RLIMIT_FSIZE, MAX_FILE_BYTES),
@@ -55,22 +71,26 @@ def main() -> None:
         with suppress(ValueError, OSError):  # already lower, or not on this system
             resource.setrlimit(limit, (amount, amount))
     import_module("counterfoil.ledger.store.postgres" if sys.argv[1:] else "counterfoil.ledger.store.sqlite")
-    if not (orders := sys.stdin.buffer.read()):  # a spare that was not needed
+    Template(partial(_work, with_views(segments.connect(threads=False)))).serve()
+
+
+def _work(blank: segments.Connection) -> None:
+    if not (orders := sys.stdin.buffer.read()):  # whoever asked has gone
         return
     job = msgspec.json.decode(orders, type=Job)
     os.environ["TMPDIR"] = tempfile.tempdir = job.folder
     try:
-        reply = _reply(job)
+        with forked_ahead(_HELPERS.get(job.name, 0)):
+            reply = _reply(job, blank)
     except CounterfoilError as error:
         reply = msgspec.json.encode(Reply(error=error.describe()))
-    sys.stdout.buffer.write(reply)
-    sys.stdout.buffer.flush()
-    os._exit(0)  # taking the interpreter down would cost a tenth of a second
+    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
+        output.write(reply)
 
 
-def _reply(job: Job) -> bytes:
+def _reply(job: Job, blank: segments.Connection | None = None) -> bytes:
     try:
-        reply = msgspec.json.encode(_run(job))
+        reply = msgspec.json.encode(_run(job, blank))
     except (MemoryError, duckdb.OutOfMemoryException):
         raise TooLarge(_OUT_OF_MEMORY) from None
     except (duckdb.IOException, OSError) as error:
@@ -91,32 +111,29 @@ def _check_bundle(request: CheckBundle) -> Reply:
     return Reply(verify_evidence(Path(request.path), [VerifierKey.parse(key) for key in request.keys], deep=True))
 
 
-def _run(job: Job) -> Reply:
+def _run(job: Job, blank: segments.Connection | None) -> Reply:
     if job.name == CheckBundle.NAME:
         return _check_bundle(msgspec.json.decode(job.request, type=CheckBundle))
     (home, database_url), *further = ((Home(Path(path)), url) for path, url in job.logs)
-    with (
-        closing(open_store(database_url, home.embedded_store_path, job.archive_url)) as store,
-        closing(Archive(store, home)) as archive,
-        ExitStack() as sessions,
-    ):
+    place = database_url, home.embedded_store_path, job.archive_url
+    with closing(open_store(*place)) as store, closing(Archive(store, home, place)) as archive, ExitStack() as sessions:
         if job.name == VerifyArchive.NAME:
             return Reply(Repairs(rebuilt=archive.repair()))
         contents = archive.update()
         if job.name == UpdateArchive.NAME:
-            size = contents.chain.size
-            return Reply(ArchiveSize(segments=len(contents.segments), archived=size - len(contents.tail), size=size))
+            size, whole = contents.chain.size, sum(path.suffix == layout.SEGMENT for path in contents.segments)
+            return Reply(ArchiveSize(segments=whole, archived=size - len(contents.tail), size=size))
         kind, answer = QUESTIONS[job.name]
         request = msgspec.json.decode(job.request, type=kind)
         at = None if request.at is None else str(request.at)
-        others = [_contents_of(*log, job.archive_url) for log in further]
+        others = [_contents_of(*log, job.archive_url, sessions) for log in further]
         if address := getattr(request, "engine", None):
             signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds + SPARK_GRACE_SECONDS)
             engine = sessions.enter_context(closing(open_spark(contents, at, address, request.timeout_seconds)))
             _tell_of_people(engine, job)
             open_for(request, engine)
         else:
-            engine = spanning([contents, *others], at) if others else Engine(contents, at, lazy=True)
+            engine = spanning([contents, *others], at) if others else Engine(contents, at, lazy=True, blank=blank)
             _tell_of_people(engine, job)
             open_for(request, engine)
             signal.setitimer(signal.ITIMER_REAL, request.timeout_seconds)
@@ -135,9 +152,9 @@ def _tell_of_people(engine: Engine, job: Job) -> None:
         engine.caveat(**caveat)
 
 
-def _contents_of(home: Home, database_url: str | None, archive_url: str | None) -> Contents:
+def _contents_of(home: Home, database_url: str | None, archive_url: str | None, sessions: ExitStack) -> Contents:
     with closing(open_store(database_url, home.embedded_store_path, archive_url)) as store:
-        return Archive(store, home).update()
+        return sessions.enter_context(closing(Archive(store, home))).update()
 
 
 def _rows(context: Context, select: Select, kind: Format, limit: int, names: Mapping[str, str]) -> Json | Written:
@@ -146,17 +163,18 @@ def _rows(context: Context, select: Select, kind: Format, limit: int, names: Map
         if names:
             engine.caveat("pseudonyms", "In Parquet, people stand as pseudonyms. The view `people` has their names.")
         return Written(kind, about | {"rows": engine.write_parquet(select, output)})
-    table = engine.first_rows(select, limit + 1) if kind == "page" else with_names(engine.table_of(select), names)
     if kind == "page":
-        page = tables.page_of(table, limit)
+        page = tables.page_of(engine.first_rows(select, limit + 1), limit)
         if select.paged_by_seq:
             page["next"] = page["rows"][-1][0] if page["truncated"] else None
         return {**page, **select.about}
     with output.open("wb") as file:
-        if kind == "ocsf":
-            count = write_ocsf(table, file, engine.contents.checkpoint.origin)
+        if kind == "csv":
+            count = write_csv(engine, select, names, file)
+        elif kind == "ocsf":
+            count = write_ocsf(with_names(engine.table_of(select), names), file, engine.contents.checkpoint.origin)
         else:
-            count = (tables.write_csv if kind == "csv" else tables.write_json)(table, file)
+            count = tables.write_json(with_names(engine.table_of(select), names), file)
     return Written(kind, about | {"rows": count})
 
 
