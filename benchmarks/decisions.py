@@ -12,13 +12,25 @@ import psycopg
 
 from benchmarks.cerbos import cerbos
 from benchmarks.common import Figure, interleaved
-from benchmarks.load import AGENTS, WORKERS, Load, await_first_check, counterfoil, prepare, serving, write_script, wrk
+from benchmarks.load import (
+    AGENTS,
+    ORIGIN,
+    WORKERS,
+    Load,
+    await_first_check,
+    counterfoil,
+    prepare,
+    serving,
+    write_script,
+    wrk,
+)
 from benchmarks.opa import opa
 from benchmarks.release import RELEASE, released_server
 from counterfoil.api.cli.backends import LocalBackend
 from counterfoil.api.service.forensics.verifying import verify_log
-from counterfoil.api.service.oversight import status
 from counterfoil.api.settings import Settings
+from counterfoil.ledger.replicate.kafka.settings import KafkaSettings
+from counterfoil.ledger.replicate.kafka.topic import Topic
 from counterfoil.ledger.store import open_store
 from infra.broker import Broker
 from infra.postgres import Cluster
@@ -34,7 +46,7 @@ def run(cluster: Cluster) -> list[Figure]:
         folder, kafka = Path(temporary), ["--kafka", stack.enter_context(Broker()).address]
         ways = {"workers": WORKERS, "one process": (), "relaying": (*WORKERS, *kafka)}
         logs = {name: Settings(folder / name, cluster.new_database()) for name in (*ways, RELEASE)}
-        targets = {}
+        targets, topic = {}, stack.enter_context(closing(Topic(KafkaSettings(kafka[1]), ORIGIN)))
         for name, options in ways.items():
             script = write_script(folder / f"{name}.lua", calls := prepare(logs[name]))
             targets[name] = stack.enter_context(counterfoil(logs[name], *options)).url, script
@@ -51,7 +63,7 @@ def run(cluster: Cluster) -> list[Figure]:
 
         def rate(name: str, seconds: int = SECONDS) -> float:
             loads[name].append(load := wrk(*targets[name], seconds))
-            return load.rate * seconds / (seconds + _drain(logs[name])) if name == "relaying" else load.rate
+            return load.rate * seconds / (seconds + _drain(logs[name], topic)) if name == "relaying" else load.rate
 
         def wait(name: str) -> float:
             return wrk(*targets[name], 2, connections=1).median_ms
@@ -89,11 +101,12 @@ def run(cluster: Cluster) -> list[Figure]:
     ]
 
 
-def _drain(settings: Settings) -> float:
-    """The seconds until Kafka has every entry. They count against the rate, so falling behind gains nothing."""
+def _drain(settings: Settings, topic: Topic) -> float:
+    """The seconds until Kafka has the latest checkpoint. They count against the rate, so falling behind gains nothing."""
     start = time.perf_counter()
     with closing(open_store(settings.database_url, Path())) as store:
-        while status.from_store(store)["kafka"]["lag"]:
+        size = store.head().size
+        while (last := topic.read(topic.end() - 1)[0][1]).startswith(b"{") or int(last.split(b"\n")[1]) < size:
             if time.perf_counter() - start > DRAIN_SECONDS:
                 raise RuntimeError("The relay has not caught up.")
             time.sleep(0.01)

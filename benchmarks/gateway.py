@@ -26,7 +26,7 @@ from infra.postgres import Cluster
 from infra.standins import APP_ID, GitHub
 from infra.tools import free_port
 
-CALLS, ROUNDS = 200, 9
+CALLS, ROUNDS = 200, 5
 PATH = "/repos/acme/api/contents/README.md?ref=main"  # for which the ledger is first asked if any branch is barred
 PLAIN_PATH = "/repos/acme/api"
 REPORT_SECONDS = 10

@@ -12,13 +12,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from counterfoil.api.http import wire
-from counterfoil.api.http.admission import Threads, claimed
+from counterfoil.api.http.admission import Threads, claimed, party_of
 from counterfoil.api.http.openapi import described
 from counterfoil.api.service.bodies import MAX_BODY_BYTES, parse_json
 from counterfoil.api.service.callers import Caller
 from counterfoil.api.service.catalog import perform
-from counterfoil.api.service.deciding import decisions
-from counterfoil.api.service.deciding.operations import Authorize, AuthorizeBatch
+from counterfoil.api.service.deciding import decisions, outlook
+from counterfoil.api.service.deciding.operations import Authorize, AuthorizeBatch, Outlook
 from counterfoil.api.service.operation import WARNING_HEADER, Download, Fields, Operation
 from counterfoil.api.service.validation import invalid
 from counterfoil.ledger.errors import InvalidInput, TooLarge
@@ -114,6 +114,9 @@ def add_operation(router: APIRouter, threads: Threads, kind: type[Operation[Any]
         request.check()
         if isinstance(request, DECIDING):  # it needs no thread, and waiting for one would outlast its deadline
             return wire.reply(200, msgspec.json.encode(await decisions.submitted(threads.service, caller, request)))
+        if isinstance(request, Outlook):
+            party = party_of(threads.service, caller)
+            return wire.reply(200, msgspec.json.encode(await outlook.awaited(threads.service, caller, request, party)))
         answer = await threads.run(caller, perform, threads.service, caller, request, urgent=kind.URGENT)
         if isinstance(answer, Download):
             return wire.FileReply(answer)

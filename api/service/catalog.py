@@ -9,7 +9,7 @@ from counterfoil.api.service.cases import reading as case_reading  # noqa: F401
 from counterfoil.api.service.cases import saved_queries, steps  # noqa: F401
 from counterfoil.api.service.controls import four_eyes, locking, versions  # noqa: F401
 from counterfoil.api.service.core import Service, handler_of
-from counterfoil.api.service.deciding import approvals, committing, contracting, decisions, outcomes  # noqa: F401
+from counterfoil.api.service.deciding import approvals, committing, contracting, decisions, outcomes, outlook  # noqa: F401
 from counterfoil.api.service.doctor import examining  # noqa: F401
 from counterfoil.api.service.forensics import (  # noqa: F401
     asking,

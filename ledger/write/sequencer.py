@@ -178,13 +178,19 @@ class Sequencer(Generic[S]):
     # In the fibre
 
     def _serve(self) -> None:
+        has_committed = False
         while self.waiting or not self._closed:
             self._wake.clear()
-            fibre.wait(asyncio.sleep(0) if self.waiting else self._wake.wait())
+            # Straight after a commit, callers who were just answered must not join those who waited: kept apart,
+            # the ones are read while the others are stored.
+            if not (self.waiting and has_committed):
+                fibre.wait(asyncio.sleep(0) if self.waiting else self._wake.wait())
+            commits = self.writer.commits
             if self.waiting:
                 self._commit()
             elif time.monotonic() >= self._idle_at:
                 self._guarded(self.writer.idle)
+            has_committed = self.writer.commits > commits
             if self.problem is None:
                 self._guarded(self.writer.rest)
             self._idle_at = time.monotonic() + IDLE_SECONDS

@@ -17,8 +17,6 @@ from counterfoil.api.service.deciding.operations import (
     Authorize,
     AuthorizeBatch,
     Decided,
-    Outlook,
-    Prospects,
 )
 from counterfoil.api.service.fair_queue import STRANGERS
 from counterfoil.api.service.redaction import redact_text
@@ -31,16 +29,13 @@ from counterfoil.ledger.write.writer import Outcome
 from counterfoil.projections.events.deciding import DecisionMade
 from counterfoil.projections.events.system import DenialSpooled
 from counterfoil.projections.roles import COMMITTERS, LOCAL_PREFIX
-from counterfoil.projections.rules.branches import Branches, branches_of
 from counterfoil.projections.rules.choosing import NO_TASK, task_for
-from counterfoil.projections.rules.v1.checks import WITHIN_TASK, Question, Ruling
-from counterfoil.projections.rules.v2.checks import AnyRuling, Excused, permitted
+from counterfoil.projections.rules.v1.checks import Question
+from counterfoil.projections.rules.v2.checks import AnyRuling
 from counterfoil.projections.rules.v2.entitlement import require_rules, require_within
-from counterfoil.projections.rules.v2.observing import excused
 from counterfoil.projections.rules.versions import decide
 from counterfoil.projections.state.agents import ApiKey
 from counterfoil.projections.state.live import State
-from counterfoil.projections.state.tasks import line_of
 
 Call = AboutCall[Any] | Asked
 Ruled = tuple[AnyRuling, Recorded]
@@ -81,47 +76,6 @@ def authorize_in_turn(
         answers = [_answer(*ruled) if ruled else None for ruled in service.sequencer.call(command)]
     service.decisions.update((answer["decision"], answer["code"]) for answer in answers if answer)
     return answers
-
-
-@handles(Outlook)
-def outlook(service: Service, caller: Caller, request: Outlook) -> Prospects:
-    def look(batch: Batch[State]) -> Prospects:
-        actor = caller.admit(batch, request)
-
-        def ruling(action: str, resource: str, observe: bool = False) -> AnyRuling:
-            question = Question(request.agent_id, request.task_id, action, resource, actor.name)
-            found = permitted(batch.state, question, batch.time)
-            return (excused(batch.state, question, batch.time, found) if observe else found).ruling
-
-        # No grant holds the empty action, so that is where the checks stop if the task is live.
-        obstacle, fine = ruling("", ""), {*WITHIN_TASK, *Excused}
-        anywhere = fine | {Ruling.RESOURCE_OUT_OF_SCOPE}
-        live = obstacle is Ruling.ACTION_NOT_PERMITTED
-
-        def is_locked(action: str | None = None) -> bool:
-            """Whatever the resource is."""
-            line = line_of(batch.state.tasks.grants_from(request.task_id))
-            return not all(lock.placed.observe for lock in batch.state.locks.matching(batch.time, line, action))
-
-        prospects: Prospects = {
-            "active": live and not is_locked(),
-            "locked": live and is_locked(),
-            "possible": [
-                ruling(call.action, call.resource or "", request.observe) in (fine if call.resource else anywhere)
-                and live
-                and not is_locked(call.action)
-                for call in request.calls
-            ],
-        }
-        if repository := request.repository:
-            branches: Branches = {"granted": "none", "barred": []}
-            if any(prospects["possible"]):
-                actions = [call.action for call in request.calls]
-                branches = branches_of(batch.state, request.task_id, repository, actions, batch.time, request.observe)
-            prospects["branches"] = branches
-        return prospects
-
-    return service.sequencer.call(look)
 
 
 def submit(service: Service, caller: Caller, read_calls: Callable[[], list[Asked]], deliver: Deliver) -> None:

@@ -52,7 +52,9 @@ def report_unminting(service: Service, caller: Caller, request: ReportUnminting)
 
 
 def _earlier(service: Service, caller: Caller, request: ReportOutcome | ReportUnminting, *kinds: str) -> Event:
-    seq, size = request.seq, service.read(caller, request, lambda batch: batch.chain.size)
+    seq, size, key = request.seq, service.chain.size, service.last_known(caller)
+    if seq >= size or not (key and key.role in request.ROLES):  # or else the write's own check of the key is enough
+        size = service.read(caller, request, lambda batch: batch.chain.size)
     if seq >= size or (event := service.recorded(seq)[0].event).type not in kinds:
         raise NotFound(f"Event {seq} is not a {kinds[0]} event.")
     return event

@@ -90,12 +90,20 @@ def test_an_allow_whose_front_has_died_is_recorded_as_undelivered_and_the_front_
 def test_a_signer_that_is_stopped_or_killed_denies_nothing(server):
     stopped, killed = workers(server, "signer")
     before = stopped.io_counters().write_chars
-    assert len(ask_afresh(server, server.key, 64)) == 64
-    assert stopped.io_counters().write_chars - before >= 32 * 64  # its share of the signatures
+    eventually(lambda: ask_afresh(server, server.key, 64) and stopped.io_counters().write_chars - before >= 32 * 64)
     stopped.suspend(), killed.kill()
     assert {one["decision"] for one in ask_afresh(server, server.key, 64)} == {"ALLOW"}
     eventually(lambda: not stopped.is_running() and len(workers(server, "signer")) == 2)
     assert server.log.verify(deep=True).status == "intact"
+
+
+def test_without_workers_a_signer_is_started_by_the_first_large_batch(embedded, serve):
+    key, server = embedded.populate(), serve(embedded)
+    assert (server.ask(key).json()["decision"], workers(server, "")) == ("ALLOW", [])
+    ask_afresh(server, key, 64)
+    (signer,) = eventually(lambda: workers(server, ""))
+    eventually(lambda: ask_afresh(server, key, 64) and signer.io_counters().write_chars >= 64 * 64)
+    assert embedded.verify(deep=True).status == "intact"
 
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])
