@@ -102,7 +102,7 @@ def run(cluster: Cluster) -> list[Figure]:
 
 
 def _drain(settings: Settings, topic: Topic) -> float:
-    """The seconds until Kafka has the latest checkpoint. They count against the rate, so falling behind gains nothing."""
+    """The seconds until Kafka has the latest checkpoint, which count against the rate."""
     start = time.perf_counter()
     with closing(open_store(settings.database_url, Path())) as store:
         size = store.head().size
