@@ -35,7 +35,7 @@ from counterfoil.api.settings import Settings
 from infra.postgres import Cluster
 
 ROUNDS, SECONDS = 7, 3
-BATCH_CONNECTIONS = 4
+BATCH_CONNECTIONS = 8  # with four, the cores are a quarter idle
 SIGNATURES, SIGNED_BYTES = 40_000, 570
 
 
