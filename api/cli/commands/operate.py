@@ -74,7 +74,7 @@ def show_created(run: Invocation, made: issuing.Created, *remarks: str) -> None:
     "--workers",
     type=click.IntRange(0, MAX_WORKERS),
     metavar="N",
-    help="Hold connections in N other processes, and sign in N more. Try half of the cores. Default: 0",
+    help="Hold connections in N other processes, and sign in N more. For four cores or more. Default: 0",
 )
 @tls_options
 @max_task_ttl_option
