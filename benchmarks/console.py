@@ -23,7 +23,7 @@ def run(cluster: Cluster) -> list[Figure]:
     print(f"Seconds for a page, on {EVENTS:,} events", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(Path(folder), cluster.new_database())
-        facts = play(settings, EVENTS)
+        facts = play(settings, EVENTS, watched=True)
         with (
             counterfoil(settings) as server,
             httpx2.Client(base_url=server.url, timeout=600, trust_env=False) as browser,
@@ -39,7 +39,7 @@ def run(cluster: Cluster) -> list[Figure]:
                 answer.raise_for_status()
                 return answer.elapsed.total_seconds()
 
-            paths = pages(facts["revocation_seq"]) | {"late-allows": "/reports/late-allows"}
+            paths = pages({**facts, "url": server.url}) | {"late-allows": "/reports/late-allows"}
             taken = interleaved(
                 {name: partial(load, path) for name, path in paths.items() if name not in ("missing", "sql-error")}
             )
