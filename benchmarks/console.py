@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx2
 
-from benchmarks.common import Figure, interleaved
+from benchmarks.common import Figure, interleaved, seconds
 from benchmarks.load import counterfoil
 from counterfoil.api.demo.player import play
 from counterfoil.api.settings import Settings
@@ -35,9 +35,7 @@ def run(cluster: Cluster) -> list[Figure]:
 
             def load(path: str) -> float:
                 time.sleep(READING_SECONDS)
-                answer = browser.get(path)
-                answer.raise_for_status()
-                return answer.elapsed.total_seconds()
+                return seconds(lambda: browser.get(path, follow_redirects=True).raise_for_status())
 
             paths = pages({**facts, "url": server.url}) | {"late-allows": "/reports/late-allows"}
             taken = interleaved(
