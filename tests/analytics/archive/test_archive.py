@@ -9,7 +9,6 @@ from counterfoil.api.demo.player import play
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import Tampered
 from tests.support import forgery
-from tests.support.harness import Log
 
 COUNT = "SELECT decision, count(*) FROM decisions GROUP BY ALL ORDER BY ALL"
 
@@ -18,13 +17,6 @@ COUNT = "SELECT decision, count(*) FROM decisions GROUP BY ALL ORDER BY ALL"
 def original(tmp_path_factory):
     home = tmp_path_factory.mktemp("archive") / "home"
     return home, play(Settings(home), 2_300)
-
-
-@pytest.fixture
-def log(original, tmp_path):
-    shutil.copytree(original[0], tmp_path / "home")
-    with Log(Settings(tmp_path / "home"), original[1]) as copy:
-        yield copy
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Drafts and stand-ins: short cuts that must give what the plain way does, and notice what it notices."""
 
-import shutil
 from contextlib import closing
 from itertools import pairwise
 
@@ -14,7 +13,6 @@ from counterfoil.ledger.errors import Tampered
 from counterfoil.ledger.format.chain import Chain
 from tests.analytics.archive.test_archive import COUNT, edit
 from tests.support import forgery
-from tests.support.harness import Log
 
 SIZE = 7_500
 
@@ -23,13 +21,6 @@ SIZE = 7_500
 def original(tmp_path_factory):
     home = tmp_path_factory.mktemp("archive") / "home"
     return home, play(Settings(home), SIZE)
-
-
-@pytest.fixture
-def log(original, tmp_path):
-    shutil.copytree(original[0], tmp_path / "home")
-    with Log(Settings(tmp_path / "home"), original[1]) as copy:
-        yield copy
 
 
 @pytest.fixture
