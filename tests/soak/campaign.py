@@ -51,6 +51,7 @@ def run(folder, cluster, broker, seed, total=0, steps=None, bug=None):
             deployment.take_entries()
             views = _settled_views(deployment)
             verified = deployment.command("verify", "--deep", "--authority", deployment.stamper.chain)
+            _stand_still(deployment)
         except Stuck as error:
             stuck, views, verified = str(error), {}, None
         stuck = stuck or (verified.stdout if verified.returncode and not bug else None)
@@ -73,6 +74,20 @@ def _settled_views(deployment):
     for part in (*deployment.servers, deployment.mirror):
         views[part.name] = _active(*(_listing(deployment, part, name) for name in ("agents", "tasks")))
     return views
+
+
+def _stand_still(deployment):
+    """Servers record things unasked, such as timestamps, so the copies can be compared only once they have ended."""
+    for server in deployment.servers:
+        server.kill()
+
+    def is_level():
+        with psycopg.connect(deployment.database) as connection:
+            [note] = connection.execute("SELECT checkpoint FROM head FOR UPDATE").fetchone()
+        relayed = deployment.command("relay", "--once").returncode == 0
+        return relayed and deployment.request(deployment.mirror, "GET", "/log/checkpoint").content == note
+
+    until(is_level, "the mirror has the whole log")
 
 
 def _listing(deployment, part, name):

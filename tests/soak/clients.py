@@ -11,6 +11,8 @@ from itertools import count
 
 ASKERS = 6
 AGENTS = 4
+# How many calls join one in a batch, and how often. The largest goes to a signing process.
+OTHERS = {0: 0.8, 1: 0.12, 9: 0.08}
 
 
 class Clients:
@@ -94,12 +96,13 @@ class Clients:
                 call = {"agent_id": agent_id, "task_id": task_id, "resource": f"doc:{next(self._ids)}"}
                 call["action"] = "doc.read" if chance.random() < 0.9 else "doc.delete"
                 server = chance.choice(self._deployment.servers)
-                ask = self._post if chance.random() < 0.8 else self._post_with_another
+                others = chance.choices(list(OTHERS), list(OTHERS.values()))[0]
+                ask = partial(self._post_with_others, others) if others else self._post
                 ask(server, "/v1/authorize", call, {"Authorization": f"Bearer {key}"})
 
-    def _post_with_another(self, server, path, call, headers):
+    def _post_with_others(self, others, server, path, call, headers):
         """As a batch, whose answers are kept as if each had come alone. A refusal is one answer."""
-        calls, sent = [call, {**call, "resource": f"doc:{next(self._ids)}"}], time.monotonic()
+        calls, sent = [call, *({**call, "resource": f"doc:{next(self._ids)}"} for _ in range(others))], time.monotonic()
         status, text = _exchange(server, "POST", f"{path}/batch", json.dumps({"requests": calls}).encode(), headers)
         if text:
             when = {"sent": sent, "answered": time.monotonic(), "server": server.name, "path": path, "status": status}

@@ -14,12 +14,18 @@ const verdict = document.getElementById("verdict");
 const form = document.getElementById("pin");
 const input = form.elements.key;
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+let checks = 0;
 
+/** A verdict must never stand beside another key than it was given for. */
 async function show() {
   const pinned = localStorage.getItem(PIN);
+  const mine = ++checks;
+  Object.assign(verdict, { className: "verdict", textContent: "Checking…" });
+  document.getElementById("steps").replaceChildren();
   input.value = input.defaultValue = pinned ?? "";
   form.querySelector("[type=reset]").hidden = !pinned;
   const steps = (await canCheck()) ? await check(JSON.parse(verdict.dataset.proof), pinned) : [];
+  if (mine !== checks) return;
   const tone = ["bad", "warn", "good"].find((worst) => steps.some((step) => step.tone === worst));
   const [headline, rest] = VERDICTS[tone ?? "unable"];
   const cause = steps.find((step) => step.tone === "bad")?.text ?? "";
@@ -44,5 +50,5 @@ form.addEventListener("reset", () => {
   show();
 });
 
-verdict.textContent = "Checking…";
+for (const control of form.elements) control.disabled = false;
 await show();

@@ -67,6 +67,7 @@ def sign_in(page, url, key, path="/"):
     page.get_by_label("API key").fill(key)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Sign out").wait_for()
+    page.wait_for_load_state()
 
 
 def check_layout(page):

@@ -175,6 +175,44 @@ def test_the_banner_names_each_altered_entry_that_was_opened(embedded, serve, pa
     expect(page.locator(".alarm")).to_contain_text(re.compile(r"Entry 6 .* Entry 7 "))
 
 
+def test_no_key_can_be_typed_before_the_script_that_would_take_it_has_come(embedded, serve, page):
+    embedded.populate(3)
+    server, held = serve(embedded), []
+    sign_in(page, server.url, embedded.admin_key)
+    page.route("**/exhibit.js", lambda route: held.append(route))
+    with page.expect_request("**/exhibit.js"):
+        page.goto(f"{server.url}/events/8", wait_until="commit")
+    expect(page.get_by_label("verifier key")).to_be_disabled()
+    expect(page.get_by_role("button", name="Pin", exact=True)).to_be_disabled()
+    held[0].continue_()
+    pin(page, embedded.vkey)
+    expect(page.locator("#verdict")).to_contain_text("Verified in this browser")
+
+
+HOLD_CHECKS = """() => {
+  const verify = crypto.subtle.verify.bind(crypto.subtle);
+  const released = new Promise((release) => (window.release = release));
+  window.stopHolding = () => delete crypto.subtle.verify;
+  crypto.subtle.verify = (...given) => ((window.isHeld = true), released.then(() => verify(...given)));
+}"""
+
+
+def test_a_slow_check_under_one_key_gives_no_verdict_for_the_next(embedded, serve, page):
+    embedded.populate(3)
+    sign_in(page, serve(embedded).url, embedded.admin_key, "/events/8")
+    expect(page.locator("#verdict")).to_contain_text("under the key that this server offers")
+    page.evaluate(HOLD_CHECKS)
+    pin(page, embedded.vkey)
+    eventually(lambda: page.evaluate("window.isHeld"))
+    expect(page.locator("#verdict")).to_have_text("Checking…")
+    page.evaluate("stopHolding()")
+    pin(page, Key(ORIGIN).vkey)
+    expect(page.locator("#verdict")).to_contain_text("not one of this log's")
+    page.evaluate("release()")
+    page.wait_for_timeout(500)
+    assert "not one of this log's" in page.locator("#verdict").inner_text()
+
+
 @pytest.mark.parametrize("damage", ["edited", "signed again", "deleted"])
 def test_an_entry_altered_in_the_database_fails_in_the_browser(postgres, serve, page, damage):
     postgres.populate(3)
