@@ -210,11 +210,12 @@ class Archive:
 
     def _seal(self, path: Path, digest: str, chain: SavedChain) -> _Seal:
         seal = _Seal(digest, _stamp(path), chain)
-        write_file(path.with_suffix(".seal"), msgspec.json.encode(replace(seal, mac=self._mac(seal))))
+        write_file(path.with_suffix(".seal"), msgspec.json.encode(replace(seal, mac=self._mac(path, seal))))
         return seal
 
-    def _mac(self, seal: _Seal) -> str:
-        return hmac.new(self._secret, msgspec.json.encode(replace(seal, mac="")), "sha256").hexdigest()
+    def _mac(self, path: Path, seal: _Seal) -> str:
+        """The name says where the file begins, which moves as the cold tier grows."""
+        return hmac.new(self._secret, msgspec.json.encode([path.name, replace(seal, mac="")]), "sha256").hexdigest()
 
     @cached_property
     def _secret(self) -> bytes:
@@ -228,7 +229,8 @@ class Archive:
         path = self._path(span)
         try:
             seal = msgspec.json.decode(path.with_suffix(".seal").read_bytes(), type=_Seal)
-            if seal.chain.size != span.stop or not hmac.compare_digest(seal.mac.encode(), self._mac(seal).encode()):
+            is_ours = hmac.compare_digest(seal.mac.encode(), self._mac(path, seal).encode())
+            if not is_ours or seal.chain.size != span.stop:
                 return None
             if seal.stamp == _stamp(path):
                 return seal

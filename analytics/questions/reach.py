@@ -142,9 +142,8 @@ def names(engine: Engine, cold: Opened, where: Filter) -> None:
         _until_seen(
             engine, cold, Filter(task_id=where.task_id), cold.shelf.naming([f"task:{where.task_id}"], ranges), 1
         )
-    if where.on_behalf_of:
-        parts = cold.shelf.naming([f"person:{where.on_behalf_of}"], ranges[::-1])
-        _until_seen(engine, cold, Filter(on_behalf_of=where.on_behalf_of), parts, None)
+    for form in (where.on_behalf_of, *engine.alike) if where.on_behalf_of else ():
+        _until_seen(engine, cold, Filter(on_behalf_of=form), cold.shelf.naming([f"person:{form}"], ranges[::-1]), None)
     for spelt in (Filter(action=where.action), Filter(resource=where.resource)):
         newest = (part for one in reversed(ranges) for part in reversed(cold.shelf.manifest(one).segments))
         if spelt.given():

@@ -1,7 +1,7 @@
 """Decides recorded requests again under a change, and lists those that flip."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
@@ -80,7 +80,10 @@ def _in_shares(
         return
     with closing(Pool()) as pool:
         archived = engine.contents._replace(tail=[])
-        jobs = ((archived, low, high, engine.point, change, period, limit) for low, high in pairwise([0, *cuts]))
+        jobs = (
+            (archived, low, high, engine.point, engine.alike, change, period, limit)
+            for low, high in pairwise([0, *cuts])
+        )
         waiting = [pool.start(_part, *job) for job in jobs]
         own = _done(engine, change, period, limit, f"seq >= {cuts[-1]:d}")
         yield from _gathered(engine, [*(result() for result in waiting), own], counts)
@@ -115,7 +118,7 @@ def _in_parts(
     jobs = [(contents._replace(segments=[], tail=[]), *span) for span in spans]
     jobs += [(contents, cold.shelf.catalog.size, contents.chain.size)] * (cold.shelf.catalog.size <= engine.point.seq)
     with closing(Pool(parallel=len(spans) > 1)) as pool:
-        parts = pool.map(_part, ((*job, engine.point, change, period, limit) for job in jobs))
+        parts = pool.map(_part, ((*job, engine.point, engine.alike, change, period, limit) for job in jobs))
         yield from _gathered(engine, parts, counts)
 
 
@@ -130,10 +133,18 @@ def _gathered(engine: Engine, parts: Iterable[_Done], counts: Counter[str]) -> I
 
 
 def _part(
-    contents: Contents, low: int, high: int, point: Point, change: Change, period: Filter, limit: int | None
+    contents: Contents,
+    low: int,
+    high: int,
+    point: Point,
+    alike: Sequence[str],
+    change: Change,
+    period: Filter,
+    limit: int | None,
 ) -> _Done:
     span = f"seq >= {low:d} AND seq < {high:d}"
     with closing(Engine(contents, lazy=True)) as engine:
+        engine.alike = alike
         engine.pin(point._replace(seq=min(point.seq, high - 1)))
         if cold := engine.cold:
             cold.open(cold.shelf.segments([one for one in cold.shelf.ranges if low <= one.start < high]))
@@ -143,6 +154,8 @@ def _part(
             )
         if period.follows_delegation:
             engine.index_delegation()
+        if period.on_behalf_of:
+            engine.merge_alike(period.on_behalf_of)
         return _done(engine, change, period, limit, span)
 
 

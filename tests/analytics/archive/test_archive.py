@@ -9,6 +9,8 @@ from counterfoil.api.demo.player import play
 from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import Tampered
 from tests.support import forgery
+from tests.support.aged import pad, with_cold_tier
+from tests.support.harness import FakeClock, Log
 
 COUNT = "SELECT decision, count(*) FROM decisions GROUP BY ALL ORDER BY ALL"
 
@@ -67,6 +69,20 @@ def test_an_edited_segment_misleads_no_answer_and_verify_warns_of_it_once(log, a
     assert log.rows(COUNT) == truth
     assert path.with_suffix(".damaged").exists()
     assert [path.name in str(log.cli("verify", "--json").json["warnings"]) for _ in range(2)] == [True, False]
+
+
+def test_a_sealed_file_stands_for_no_other_span_with_the_same_end(tmp_path, in_process):
+    with Log.create(with_cold_tier(Settings(tmp_path / "home")), FakeClock()) as log:
+        log.populate(), pad(log, 1_100)
+        truth, folder = log.rows(COUNT), log.service.home.archive_path / "v1"
+        kept = {suffix: (folder / f"{0:016d}{suffix}").read_bytes() for suffix in (".parquet", ".seal")}
+        assert log.call("offload", keep_events=500)["first_hot"] == 512
+        assert log.rows(COUNT) == truth
+        for suffix, content in kept.items():
+            path = folder / f"{512:016d}{suffix}"
+            assert path.exists()
+            path.write_bytes(content)
+        assert log.rows(COUNT) == truth
 
 
 def test_a_segment_with_release_1s_seal_is_kept(log, archive):

@@ -5,10 +5,12 @@ import zipfile
 import pytest
 
 from counterfoil.api.service.callers import Caller
+from counterfoil.api.settings import Settings
 from counterfoil.ledger.errors import Conflict, Forbidden
 from tests.api.service.controls.conftest import key_for, records
 from tests.api.service.periods.conftest import MARIA, permit
-from tests.support.harness import TASK, checked_call
+from tests.support.aged import pad, with_cold_tier
+from tests.support.harness import TASK, FakeClock, Log, checked_call
 
 USER = f"user:{MARIA}"
 
@@ -93,3 +95,34 @@ def test_an_address_that_is_signed_for_good_is_warned_of(log, fields, field):
     checked_call(log.service, caller := Caller.with_key(log.admin_key), "issue_task", {**TASK, **fields})
     assert [warning.split("`")[1] for warning in caller.warnings] == [field] * bool(field)
     assert MARIA not in str(caller.warnings)
+
+
+QUESTIONS = [
+    ("history", {}),
+    ("history", {"since": "1h"}),
+    ("what_if", {}),
+    ("what_if", {"agent_id": "bot", "only_actions": ["repo.write"]}),
+    ("report", {"name": "denial-bursts", "since": "1h"}),
+    ("replay", {}),
+    ("incident", {}),
+]
+
+
+@pytest.mark.parametrize("granted_since", [True, False])
+def test_both_forms_are_found_in_the_cold_tier_too(tmp_path, in_process, granted_since):
+    def answers():
+        given = [log.call(name, on_behalf_of=USER, **fields) for name, fields in QUESTIONS]
+        return [{part: one[part] for part in one.keys() - {"as_of", "filter"}} for one in given]
+
+    with Log.create(with_cold_tier(Settings(tmp_path / "home")), FakeClock()) as log:
+        log.agent(), log.task(), log.task("before", delegator=USER, ttl_seconds=60), log.ask(task_id="before")
+        log.call("use_pseudonyms"), log.call("open_case", agent_id="bot")
+        log.call("assign_case", case_id="case-1", assignee=MARIA)
+        if granted_since:
+            log.task("after", delegator=USER), log.ask(task_id="after")
+        pad(log, 1_100), log.clock.advance(2 * 86_400), pad(log, 2_200)
+        log.clock.advance(2 * 86_400), pad(log, 2_400)
+        hot = answers()
+        assert hot[2]["summary"]["replayed"] == 1 + granted_since
+        assert log.call("offload", keep_events=1)["first_hot"] > 2_000
+        assert answers() == hot
