@@ -158,17 +158,23 @@ class Engine:
             )
         self._indexed = True
 
+    @property
+    def reads_grants_afresh(self) -> bool:
+        return self.is_local and not self._indexed
+
     def moment(self, text: str) -> Moment:
         return parse_moment(text, self.now)
+
+    def require_event(self, seq: int) -> None:
+        if seq > self.point.seq:
+            raise NotFound(f"There is no event {seq}: the last is {self.point.seq}. Write a date as 2026-03-14.")
+        if self.cold:
+            self.cold.open_seq(seq)
 
     def resolve(self, at: str) -> Point:
         """A position or a time as a point. A day means its end, or the present if that is sooner."""
         if match := POSITION.fullmatch(at.strip()):
-            seq = int(match[1])
-            if seq > self.point.seq:
-                raise NotFound(f"There is no event {seq}: the last is {self.point.seq}. Write a date as 2026-03-14.")
-            if self.cold:
-                self.cold.open_seq(seq)
+            self.require_event(seq := int(match[1]))
             return Point(seq, self.value("SELECT time FROM stored WHERE seq = ?", [seq]))
         moment, present = self.moment(at), max(format_time(self.now), self.point.time)
         if moment.first > present:
@@ -292,6 +298,7 @@ def with_views(connection: DuckDBPyConnection) -> DuckDBPyConnection:
     """Makes all that is the same for every log: the views, over tables that are still empty."""
     with segments.columns_of([]) as select:
         connection.execute(f"CREATE TABLE tail AS {select}")
+    connection.execute("SET GLOBAL parquet_metadata_cache = true")  # a question reads each file several times
     connection.execute("CREATE VIEW stored AS FROM tail; CREATE TABLE as_of (seq BIGINT, time TIMESTAMPTZ)")
     connection.execute("CREATE TABLE names (person_id VARCHAR, name VARCHAR)")
     return connection.execute(view_definitions())

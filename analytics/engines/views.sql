@@ -5,12 +5,14 @@ CREATE VIEW events AS
 SELECT seq, time, type, actor, key, agent_id, task_id, json_extract(entry, '$.event.data') AS data, private, entry
 FROM stored;
 
+CREATE VIEW grant_events AS SELECT seq, task_id, agent_id, detail FROM stored WHERE type = 'task.issued';
+
 -- Each task with the ids (`line`) and the agents (`holders`) from the first grant down to it.
 CREATE VIEW delegation AS
 WITH RECURSIVE grants AS MATERIALIZED (
     SELECT task_id, min(seq) AS issued_seq, count(*) AS issues, arg_min(agent_id, seq) AS agent_id,
            arg_min(json_transform(detail, '{"delegator": "VARCHAR", "parent_task_id": "VARCHAR"}'), seq) AS said
-    FROM stored WHERE type = 'task.issued' GROUP BY task_id
+    FROM grant_events GROUP BY task_id
 ), down AS (
     SELECT task_id, agent_id, issued_seq, issues, said.delegator AS on_behalf_of, task_id AS root_task_id,
            [task_id] AS line, [agent_id] AS holders

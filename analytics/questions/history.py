@@ -3,8 +3,9 @@
 import re
 
 from counterfoil.analytics.answers import Particulars
-from counterfoil.analytics.engines.duck import Select
-from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter
+from counterfoil.analytics.engines.duck import Engine, Select
+from counterfoil.analytics.questions.filters import PERMISSION_ONLY, Filter, Parameters
+from counterfoil.analytics.questions.lineages import narrow_to
 
 
 def trace_id_in(text: str) -> str | None:
@@ -20,8 +21,9 @@ def history(
     limit: int | None,
     trace: str | None = None,
     context: str | None = None,
+    engine: Engine | None = None,
 ) -> Select:
-    """``after`` is the last seq of the page before, in the order asked for."""
+    """``after`` is the last seq of the page before, in the order asked for. With ``engine``, a page comes sooner."""
     condition, parameters = where.sql()
     if after is not None:
         condition += f" AND seq {'<' if newest_first else '>'} {after:d}"
@@ -38,7 +40,17 @@ def history(
         condition += " AND seq IN (FROM with_context)"
         about["filter"] |= {"context": context}
     if limit:
-        page = f"SELECT seq FROM decided WHERE {condition} {order} LIMIT {limit + 1:d}"
-        return Select(f"FROM decisions WHERE seq IN ({page}) {order}", parameters, about, paged_by_seq=True)
+        page = f"FROM decided WHERE {condition} {order} LIMIT {limit + 1:d}"
+        picked = f"seq IN (SELECT seq {page})"
+        if engine and engine.reads_grants_afresh:
+            picked, parameters = _narrowed(engine, page, parameters), {}
+        return Select(f"FROM decisions WHERE {picked} {order}", parameters, about, paged_by_seq=True)
     sql = f"FROM decisions WHERE seq >= $low AND seq < $high AND {condition} {order}"
     return Select(sql, parameters, about, stretches=-1 if newest_first else 1)
+
+
+def _narrowed(engine: Engine, page: str, parameters: Parameters) -> str:
+    """A condition that names the page's decisions. The views then know only their tasks."""
+    tasks = {row[0]: row[1] for row in engine.rows(f"SELECT seq, task_id {page}", parameters)} or {-1: None}
+    narrow_to(engine, set(filter(None, tasks.values())), max(tasks))
+    return f"seq BETWEEN {min(tasks):d} AND {max(tasks):d} AND seq IN ({', '.join(f'{seq:d}' for seq in tasks)})"

@@ -12,6 +12,7 @@ from counterfoil.analytics.archive.segments import literal
 from counterfoil.analytics.engines.duck import TIME_TEXT, Engine, Point, Select
 from counterfoil.analytics.questions.doubts import doubt_let_through, doubt_names
 from counterfoil.analytics.questions.filters import LET_THROUGH, PERMISSION_ONLY, Filter, Parameters
+from counterfoil.analytics.questions.lineages import IS_LIMITED, narrow_to
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.format.entry import Event, parse_entry
 from counterfoil.projections.events.base import data_of
@@ -40,11 +41,8 @@ T = TypeVar("T")
 _ASIDE = {kind.TYPE for kind in (FactsReported, CommitDecided, ApprovalRequested, ApprovalAnswered, PrivateErased)}
 
 # The events that a fold needs, given the table `needed` of task ids. Only the first test is made as a file is read.
-NEEDED_CHANGES = (
-    f"type <> '{DecisionMade.TYPE}' AND "
-    f"type NOT IN ({', '.join(map(literal, sorted(STATELESS | _ASIDE)))}) "
-    "AND (NOT starts_with(type, 'task.') OR task_id IN (FROM needed))"
-)
+_CHANGES = f"type <> '{DecisionMade.TYPE}' AND type NOT IN ({', '.join(map(literal, sorted(STATELESS | _ASIDE)))})"
+NEEDED_CHANGES = f"{_CHANGES} AND (NOT starts_with(type, 'task.') OR task_id IN (FROM needed))"
 
 _CHARGES = f"""
 SELECT seq, {TIME_TEXT}, '{DecisionMade.TYPE}', actor, json_extract(entry, '$.event.data') FROM stored
@@ -56,8 +54,7 @@ WHERE seq >= $low AND seq < $high AND seq BETWEEN $first AND $last
 def index_tasks(engine: Engine) -> None:
     engine.connection.execute(
         "CREATE TABLE IF NOT EXISTS issued AS SELECT seq, task_id, agent_id, detail ->> 'parent_task_id' AS parent_id, "
-        "detail ->> 'expires_at' AS expires_at, coalesce(detail -> 'budget', detail -> 'rate') IS NOT NULL AS limited "
-        "FROM stored WHERE type = 'task.issued'"
+        f"detail ->> 'expires_at' AS expires_at, {IS_LIMITED} AS limited FROM grant_events"
     )
 
 
@@ -104,8 +101,11 @@ def spent_earlier(engine: Engine, events: Iterable[T], seq_of: Callable[[T], int
 
 
 def _changes(engine: Engine, last_seq: int) -> Iterator[Event]:
-    sql = f"SELECT seq, {TIME_TEXT}, type, actor, detail FROM stored WHERE seq <= ? AND {NEEDED_CHANGES} ORDER BY seq"
-    rows = engine.rows(sql, [last_seq])
+    changes = f"SELECT seq, {TIME_TEXT}, type, actor, detail FROM stored WHERE seq <= {last_seq:d} AND {_CHANGES}"
+    rows = engine.rows(  # as two scans, each of which passes over most of a file
+        f"{changes} AND NOT starts_with(type, 'task.') "
+        f"UNION ALL {changes} AND starts_with(type, 'task.') AND task_id IN (FROM needed) ORDER BY seq"
+    )
     if keep_below(engine, "spenders", "SELECT task_id FROM issued WHERE limited AND task_id IN (FROM needed)"):
         span = {"first": engine.cold.whole_from if engine.cold else 0, "last": last_seq}
         rows = heapq.merge(rows, engine.in_stretches(_CHARGES, span), key=lambda row: row[0])
@@ -194,17 +194,21 @@ def who_can(engine: Engine, action: str, resource: str) -> Able:
 
 
 def explain(engine: Engine, seq: int) -> Explained:
-    engine.resolve(str(seq))
+    engine.require_event(seq)
     entry = engine.value("SELECT entry FROM stored WHERE seq = ?", [seq])
     event = parse_entry(entry.encode(), seq)
     if event.type not in DECISIONS:
         raise InvalidInput(f"Event {seq} is {event.type}, and no decision. `counterfoil event {seq}` prints it.")
-    need_tasks(engine, "SELECT $task_id", {"task_id": data_of(event, DecisionMade).task_id})
+    task_id = data_of(event, DecisionMade).task_id
+    narrow_to(engine, {task_id}, engine.point.seq, spending=True)
+    need_tasks(engine, "SELECT $task_id", {"task_id": task_id})
     past = _replayed(engine, seq - 1)
-    undelivered = engine.value("SELECT reported_seq FROM undelivered WHERE seq = ?", [seq])
+    undelivered = engine.value(
+        "SELECT reported_seq FROM undelivered WHERE seq = $seq AND reported_seq > $seq", {"seq": seq}
+    )
     notes = [f"The caller was told DENY: see event {undelivered}."] if undelivered else []
     explanation = explain_decision(past, event)
-    reports = engine.value("SELECT count(*) FROM outcomes WHERE seq = ?", [seq])
+    reports = engine.value("SELECT count(*) FROM outcomes WHERE seq = $seq AND reported_seq > $seq", {"seq": seq})
     outcomes = engine.records("FROM outcomes WHERE seq = ? ORDER BY reported_seq LIMIT 20", [seq]) if reports else []
     notes += [
         f"{one['reported_by']} reported the outcome as {one['outcome']}"

@@ -89,7 +89,8 @@ def _history(context: Context, request: ops.History) -> Select:
         keep_calls_with(context.engine, context.store, where, request.context)
     if request.format != "page":  # or each stretch would work it out again
         context.engine.index_delegation()
-    return history(where, request.after, request.newest_first, _page_rows(request), request.trace_id, request.context)
+    page = request.after, request.newest_first, _page_rows(request)
+    return history(where, *page, request.trace_id, request.context, context.engine)
 
 
 @answers(ops.Explain)
@@ -198,7 +199,7 @@ def _browse(context: Context, request: internal.Browse) -> Json:
     engine, where = context.engine, _filter(context.engine, request)
     if request.context:
         keep_calls_with(engine, context.store, where, request.context)
-    select = history(where, request.after, True, request.limit, context=request.context)
+    select = history(where, request.after, True, request.limit, context=request.context, engine=engine)
     page = tables.page_of(engine.table_of(select), request.limit)
     return {**page, **select.about, "histogram": activity.histogram(engine, where, bool(request.context))}
 
