@@ -23,7 +23,10 @@ def history(
     context: str | None = None,
     engine: Engine | None = None,
 ) -> Select:
-    """``after`` is the last seq of the page before, in the order asked for. With ``engine``, a page comes sooner."""
+    """``after`` is the last seq of the page before, in the order asked for.
+
+    A page comes sooner from an ``engine`` that will be asked about no other tasks.
+    """
     condition, parameters = where.sql()
     if after is not None:
         condition += f" AND seq {'<' if newest_first else '>'} {after:d}"

@@ -193,14 +193,16 @@ def who_can(engine: Engine, action: str, resource: str) -> Able:
     )
 
 
-def explain(engine: Engine, seq: int) -> Explained:
+def explain(engine: Engine, seq: int, is_last: bool = False) -> Explained:
+    """It is quicker if it ``is_last`` of what the engine will be asked."""
     engine.require_event(seq)
     entry = engine.value("SELECT entry FROM stored WHERE seq = ?", [seq])
     event = parse_entry(entry.encode(), seq)
     if event.type not in DECISIONS:
         raise InvalidInput(f"Event {seq} is {event.type}, and no decision. `counterfoil event {seq}` prints it.")
     task_id = data_of(event, DecisionMade).task_id
-    narrow_to(engine, {task_id}, engine.point.seq, spending=True)
+    if is_last:
+        narrow_to(engine, {task_id}, engine.point.seq, spending=True)
     need_tasks(engine, "SELECT $task_id", {"task_id": task_id})
     past = _replayed(engine, seq - 1)
     undelivered = engine.value(

@@ -95,7 +95,7 @@ def _history(context: Context, request: ops.History) -> Select:
 
 @answers(ops.Explain)
 def _explain(context: Context, request: ops.Explain) -> Explained:
-    return states.explain(context.engine, request.seq)
+    return states.explain(context.engine, request.seq, is_last=True)
 
 
 @answers(ops.Replay)

@@ -30,8 +30,7 @@ def test_an_explanation(past, engine_on):
     past.call("revoke_task", task_id="child", reason="Done")
     seq = past.ask(agent_id="helper", task_id="grandchild")["seq"]
     with engine_on(past) as narrow, engine_on(past) as whole:
-        whole.index_delegation()
-        assert states.explain(narrow, seq) == states.explain(whole, seq)
+        assert states.explain(narrow, seq, is_last=True) == states.explain(whole, seq)
         assert [one.value("SELECT count(*) FROM issued") for one in (narrow, whole)] == [3, 4]
 
 
