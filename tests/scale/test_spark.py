@@ -43,6 +43,11 @@ FILTERS = {
 ALSO = {"quiet-periods": {"gap_seconds": 300}, "late-allows": {"at": None, "until": None}}
 LATER = ("workloads", "admissions", "traces", "attestations", "reviews", "review_items", "people", "mappings")
 PERIODS = {"all": {}, "period": {"since": "2026-01-05T09:01:30Z"}, "earlier": {"at": 102}}
+OTHER_FILTERS = {
+    "readers": PERIODS,
+    "separation-of-duties": PERIODS,
+    "let-through": FILTERS | {"agent": {"agent_id": "intern", "since": SINCE}},
+}
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +136,7 @@ def test_every_view(spark, contents, remote, at):
     [
         pytest.param(name, fields | (ALSO.get(name, {}) if fields else {}), id=f"{name}-{label}")
         for name in REPORTS
-        for label, fields in (PERIODS if name in ("readers", "separation-of-duties") else FILTERS).items()
+        for label, fields in OTHER_FILTERS.get(name, FILTERS).items()
     ],
 )
 def test_every_report(ask, name, fields):
